@@ -1,0 +1,1 @@
+//! Reads sandbox settings from `config.yaml`, `.env` and `TERMINAL_*` variables.

@@ -1,0 +1,112 @@
+//! The way to a guest that shares this host's kernel, with no engine in between.
+//!
+//! The sandbox sees the folder read-only, so it can create, swap or fill nothing on the host. The
+//! client binds a socket there and writes its name to a FIFO; the guest connects back.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::fs::{Mode, OFlags};
+use sandbox_guest::wire::{BELL, CALLER_SUFFIX};
+use tokio::net::UnixListener;
+
+use super::Link;
+use crate::{Error, Result};
+
+/// A host folder, mounted read-only in a sandbox, through which its guest is called.
+///
+/// Any user in the sandbox must be able to use the folder, so its parent must be private.
+#[derive(Debug, Clone)]
+pub struct Doorbell {
+    folder: PathBuf,
+}
+
+impl Doorbell {
+    /// The doorbell in `folder`, which need not exist.
+    pub fn new(folder: impl Into<PathBuf>) -> Self {
+        Self { folder: folder.into() }
+    }
+
+    /// Makes the folder and its FIFO where they are missing, and clears away the sockets of
+    /// callers that were killed.
+    pub fn install(&self) -> Result<()> {
+        let install = || {
+            fs::create_dir_all(&self.folder)?;
+            fs::set_permissions(&self.folder, Permissions::from_mode(0o755))?;
+            let bell = self.folder.join(BELL);
+            match make_fifo(&bell) {
+                Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => return Err(cause),
+                _ => fs::set_permissions(&bell, Permissions::from_mode(0o666))?,
+            }
+            for entry in fs::read_dir(&self.folder)?.flatten() {
+                if entry.metadata().is_ok_and(|found| is_stale_socket(&found)) {
+                    let _ = fs::remove_file(entry.path());
+                }
+            }
+            Ok(())
+        };
+        install().map_err(|cause| Error::io(format_args!("set up {}", self.folder.display()), &cause))
+    }
+
+    /// Calls the guest. `None` comes at once when no guest is alive, and after `patience` when one
+    /// is alive but does not call back, as in a paused container.
+    pub async fn ring(&self, patience: Duration) -> Result<Option<Link>> {
+        let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let Ok(bell) = rustix::fs::open(self.folder.join(BELL), flags, Mode::empty()) else {
+            return Ok(None);
+        };
+        let name = format!("{:016x}{CALLER_SUFFIX}", fastrand::u64(..));
+        let caller = Caller::bind(&self.folder, &name)
+            .map_err(|cause| Error::io(format_args!("listen in {}", self.folder.display()), &cause))?;
+        // The first newline ends whatever else was written to the FIFO.
+        if File::from(bell).write_all(format!("\n{name}\n").as_bytes()).is_err() {
+            return Ok(None);
+        }
+        match tokio::time::timeout(patience, caller.listener.accept()).await {
+            Ok(Ok((socket, _))) => Ok(Some(Link::direct(socket))),
+            Ok(Err(cause)) => Err(Error::io("accept the guest's call", &cause)),
+            Err(_) => Ok(None),
+        }
+    }
+}
+
+struct Caller {
+    listener: UnixListener,
+    path: PathBuf,
+}
+
+impl Caller {
+    fn bind(folder: &Path, name: &str) -> io::Result<Self> {
+        // A socket's path holds 108 bytes; through a descriptor the folder may be of any depth.
+        let handle = File::open(folder)?;
+        let listener = UnixListener::bind(format!("/proc/self/fd/{}/{name}", handle.as_raw_fd()))?;
+        let caller = Self { listener, path: folder.join(name) };
+        fs::set_permissions(&caller.path, Permissions::from_mode(0o666))?;
+        Ok(caller)
+    }
+}
+
+impl Drop for Caller {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+fn is_stale_socket(found: &fs::Metadata) -> bool {
+    let age = found.modified().ok().and_then(|made| made.elapsed().ok());
+    found.file_type().is_socket() && age.is_some_and(|age| age > Duration::from_secs(60))
+}
+
+#[cfg(target_os = "linux")]
+fn make_fifo(path: &Path) -> io::Result<()> {
+    Ok(rustix::fs::mkfifoat(rustix::fs::CWD, path, Mode::RUSR | Mode::WUSR)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn make_fifo(_: &Path) -> io::Result<()> {
+    Err(io::Error::new(io::ErrorKind::Unsupported, "a doorbell needs a Linux host"))
+}

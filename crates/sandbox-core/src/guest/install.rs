@@ -1,0 +1,109 @@
+//! Puts the guest into a sandbox, and starts it, with nothing but `spawn` and `sh`.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+
+use super::{Binary, Link, Serve};
+use crate::{DriverChoice, Environment, Error, ErrorKind, Process, Result, Spawn, Spec};
+
+const PROBE_LIMIT: Duration = Duration::from_secs(30);
+const UPLOAD_LIMIT: Duration = Duration::from_secs(120);
+/// How much a login script may print before the probe's answer.
+const MOST_NOISE: u64 = 1 << 20;
+/// Starts the probe's one line of answer.
+const ANSWER: &str = "sandbox-probe:";
+
+/// Sets `$dir` from `$1`, and makes it a folder that only this user can have filled.
+pub(crate) const ENTER_RUNTIME_DIR: &str = r#"
+case $1 in "~/"*) dir=$HOME/${1#??} ;; *) dir=$1 ;; esac
+[ -d "$dir" ] || (umask 077; mkdir -p "$dir") || exit
+[ -O "$dir" ] && [ ! -h "$dir" ] || { echo "$dir belongs to another user" >&2; exit 1; }
+"#;
+
+/// The program gets its name only once it is whole and has been seen to run.
+const UPLOAD: &str = r#"
+part=$dir/part.$$
+cat >"$part" && [ "$(wc -c <"$part")" -eq "$3" ] && chmod 700 "$part" || { rm -f "$part"; exit 1; }
+"$part" version >/dev/null || { rm -f "$part"; exit 126; }
+mv -f "$part" "$dir/guest-$2"
+"#;
+
+/// Costs one `spawn` when the guest is there, and three when it must be uploaded.
+pub(crate) async fn install_and_connect<E>(environment: &E, spec: &Spec) -> Result<Option<Link>>
+where
+    E: Environment + ?Sized,
+{
+    let description = environment.describe();
+    let probe = Spawn::script(&probe_script(spec)?, &[&description.runtime_dir]);
+    let machine = match answer(environment.spawn(probe.clone()).await?).await? {
+        Answer::Started(link) => return Ok(Some(link)),
+        Answer::Missing(machine) => machine,
+    };
+    let Some(binary) = Binary::select(spec, machine.strip_prefix("Linux ").unwrap_or(&machine))? else {
+        return Ok(None);
+    };
+    let arguments = [&description.runtime_dir, binary.digest(), &binary.bytes().len().to_string()];
+    let upload = Spawn::script(&format!("{ENTER_RUNTIME_DIR}{UPLOAD}"), &arguments);
+    let uploaded = environment.spawn(upload).await?.finish(binary.bytes(), UPLOAD_LIMIT).await?;
+    match uploaded.status {
+        0 => {}
+        126 if spec.driver == DriverChoice::Auto => return Ok(None),
+        _ => return Err(not_installed(&uploaded.complaint())),
+    }
+    match answer(environment.spawn(probe).await?).await? {
+        Answer::Started(link) => Ok(Some(link)),
+        Answer::Missing(_) => Err(not_installed("it vanished after the upload")),
+    }
+}
+
+/// Relays to the guest that fits this machine, or names the machine.
+fn probe_script(spec: &Spec) -> Result<String> {
+    let relay = Serve::new(r#""$guest""#, r#""$dir/socket""#).lease(spec.lease()).start_and_relay();
+    let mut script = format!("{ENTER_RUNTIME_DIR}machine=$(uname -sm)\ncase $machine in\n");
+    for binary in Binary::all(spec)? {
+        for architecture in binary.architectures() {
+            let _ = writeln!(script, "'Linux {architecture}') guest=$dir/guest-{} ;;", binary.digest());
+        }
+    }
+    let _ = write!(
+        script,
+        "*) guest= ;;\nesac\n\
+         [ -x \"$guest\" ] || {{ printf '\\n{ANSWER}%s\\n' \"$machine\"; exit; }}\n\
+         printf '\\n{ANSWER}\\n'\nexec {}",
+        relay.argv.join(" ")
+    );
+    Ok(script)
+}
+
+enum Answer {
+    Started(Link),
+    Missing(String),
+}
+
+async fn answer(mut probe: Process) -> Result<Answer> {
+    let mut output = BufReader::new(probe.stdout);
+    let find = async {
+        let (mut lines, mut line) = ((&mut output).take(MOST_NOISE), Vec::new());
+        while lines.read_until(b'\n', &mut line).await.is_ok_and(|count| count > 0) {
+            if let Some(machine) = line.strip_prefix(ANSWER.as_bytes()) {
+                return Some(String::from_utf8_lossy(machine).trim().to_owned());
+            }
+            line.clear();
+        }
+        None
+    };
+    let found = tokio::time::timeout(PROBE_LIMIT, find).await.ok().flatten();
+    probe.stdout = Box::new(output);
+    match found {
+        Some(machine) if machine.is_empty() => Ok(Answer::Started(Link::relay(probe))),
+        Some(machine) => Ok(Answer::Missing(machine)),
+        None => Err(not_installed(&probe.finish(&[], Duration::from_secs(2)).await?.complaint())),
+    }
+}
+
+fn not_installed(why: &str) -> Error {
+    Error::new(ErrorKind::Backend, format!("cannot start the guest in the sandbox: {why}"))
+        .with_hint("run `sandbox doctor`, or set `driver: plain`")
+}
