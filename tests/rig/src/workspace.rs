@@ -1,0 +1,59 @@
+//! Where things are: the checkout, its build folder and the machine's programs.
+
+use std::env;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::Result;
+
+/// The root of the checkout.
+#[must_use]
+pub fn workspace_dir() -> &'static Path {
+    let rig = Path::new(env!("CARGO_MANIFEST_DIR"));
+    rig.ancestors().nth(2).unwrap_or(rig)
+}
+
+/// Cargo's build folder.
+#[must_use]
+pub fn target_dir() -> PathBuf {
+    workspace_dir().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
+}
+
+/// Where the rig keeps what is slow to make. `cargo clean` removes it.
+pub fn cache_dir() -> Result<PathBuf> {
+    let folder = target_dir().join("rig");
+    fs::create_dir_all(&folder).map_err(|cause| format!("cannot make {}: {cause}", folder.display()))?;
+    Ok(folder)
+}
+
+/// Waits until no other thread or process holds `name`, and holds it until the file is dropped.
+pub fn lock(name: &str) -> Result<File> {
+    let file = File::create(cache_dir()?.join(format!("{name}.lock")))?;
+    file.lock()?;
+    Ok(file)
+}
+
+/// Cargo, in the checkout, as if it had been started from a shell.
+#[must_use]
+pub fn cargo() -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    command.current_dir(workspace_dir());
+    // Cargo sets these for the program that it runs. Some build scripts watch them, so passing them
+    // on would rebuild those crates each time.
+    let ours = ["CARGO_PKG_", "CARGO_MANIFEST_", "CARGO_BIN_", "CARGO_CRATE_", "OUT_DIR"];
+    for (name, _) in env::vars_os() {
+        if ours.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+/// Looks on `PATH`, and in the `sbin` folders that Debian leaves off an ordinary user's.
+#[must_use]
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let folders = env::split_paths(&path).chain(["/usr/sbin", "/sbin"].map(PathBuf::from));
+    folders.map(|folder| folder.join(name)).find(|program| program.is_file())
+}

@@ -1,0 +1,58 @@
+//! The harness keeps its own promises.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use sandbox_tests::{Expect, Home, Image, Must, Run};
+
+/// A running container of `home`'s profile, with a named volume and a file that root owns.
+fn litter(home: &Home) {
+    let label = format!("--label=hermes-profile={}", home.profile());
+    let volume = format!("--volume={}-data:/data", home.profile());
+    let folder = format!("--volume={}:/work", home.work_dir().display());
+    let image = home.image(Image::BusyBox);
+    let id =
+        home.docker(["run", "--detach", "--network=none", &label, &volume, &folder, &image, "sleep", "600"]);
+    home.docker(["exec", &id, "sh", "-c", "mkdir -m 700 /work/locked && touch /work/locked/file"]);
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_failed_test_leaves_nothing_and_spares_its_neighbour() {
+    let (failing, neighbour) = (Home::with_engine(), Home::with_engine());
+    litter(&failing);
+    litter(&neighbour);
+    let (profile, folder) = (failing.profile().to_owned(), failing.work_dir());
+
+    let test = AssertUnwindSafe(move || assert!(failing.containers().is_empty(), "fails on purpose"));
+    assert!(catch_unwind(test).is_err());
+
+    let engine = neighbour.engine();
+    let owned = |profile| (engine.containers(profile).must().len(), engine.volumes(profile).must().len());
+    assert_eq!((owned(&profile), folder.exists()), ((0, 0), false));
+    assert_eq!((owned(neighbour.profile()), neighbour.work_dir().exists()), ((1, 1), true));
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn each_image_is_what_it_says() {
+    let home = Home::with_engine();
+    for (image, script, status, output) in [
+        (Image::Debian, "python3 -c 'import ensurepip' && which pgrep git | wc -l", 0, "2\n"),
+        (Image::BusyBox, "which bash || whoami", 0, "root\n"),
+        (Image::NonRoot, "id -u", 0, "1000\n"),
+        (Image::Entrypoint, "ls /tmp; echo $FROM_ENTRYPOINT", 0, "entrypoint-ran\n1\n"),
+        (Image::NoisyProfile, "bash -lc 'echo $FROM_IMAGE $FROM_PROFILE'", 0, "noise\n1 1\n"),
+        (Image::BrokenProfile, "bash -lc true", 7, ""),
+    ] {
+        let run = ["run", "--rm", "--network=none", &home.image(image), "sh", "-c", script];
+        assert_eq!(home.engine().docker(run).run().exits(status).stdout, output, "{image:?}");
+    }
+}
+
+#[test]
+fn a_program_sees_none_of_the_users_variables() {
+    let home = Home::without_engine();
+    let listed = home.command("env").read().must();
+    let names: Vec<_> = listed.lines().filter_map(|line| line.split('=').next()).collect();
+    assert_eq!(names, ["DOCKER_HOST", "HOME", "PATH", "SANDBOX_HOME"]);
+}
