@@ -20,5 +20,5 @@ mod wait;
 pub use binary::sandbox_binary;
 pub use expect::{Expect, Must};
 pub use home::Home;
-pub use sandbox_rig::{Engine, Image, PATIENCE, Ran, Run, Running};
+pub use sandbox_rig::{Engine, Image, PATIENCE, PrivateEngine, Ran, Run, Running, needs};
 pub use wait::{eventually, wait_until};

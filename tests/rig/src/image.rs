@@ -19,6 +19,7 @@ const BUSYBOX: &str = r#"set -e
 mkdir -p bin etc home root tmp usr/bin var/tmp
 chmod 1777 tmp var/tmp
 cp "$0" bin/busybox
+for library in $(ldd "$0" | grep -o '/[^ ]*'); do cp --parents "$library" .; done
 for applet in $(bin/busybox --list); do [ -e "bin/$applet" ] || ln -s busybox "bin/$applet"; done
 ln -s /bin/env usr/bin/env
 printf 'root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n' >etc/passwd
@@ -41,7 +42,7 @@ const BROKEN_PROFILE: &str = "ENV FROM_IMAGE=1\nRUN echo 'exit 7' >/etc/profile.
 pub enum Image<'a> {
     /// Debian 12 with bash, `python3`, `venv`, `procps` and `git`.
     Debian,
-    /// Only `busybox`: no bash and no C library.
+    /// Only `busybox`, with no bash.
     BusyBox,
     /// Debian, as the user `agent` (1000), whose home is `/home/agent`.
     NonRoot,

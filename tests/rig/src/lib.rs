@@ -5,17 +5,23 @@
 
 mod engine;
 mod image;
+mod need;
+mod private_engine;
 mod run;
 mod scratch;
 mod wait;
 mod workspace;
 
+pub mod needs;
+
 pub use engine::Engine;
 pub use image::Image;
+pub use need::Need;
+pub use private_engine::PrivateEngine;
 pub use run::{Ran, Run, Running};
 pub use scratch::Scratch;
 pub use wait::{PATIENCE, poll};
-pub use workspace::{cache_dir, cargo, find_program, lock, target_dir, workspace_dir};
+pub use workspace::{cache_dir, cargo, find_program, is_root, lock, target_dir, workspace_dir};
 
 /// The rig's failures are only ever shown to a person.
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;

@@ -28,14 +28,7 @@ pub struct Scratch {
 impl Scratch {
     /// A new one, whose sandboxes go on `engine`.
     pub fn new(engine: Option<&Engine>) -> Result<Self> {
-        let random = format!("{:010x}", RandomState::new().hash_one(std::process::id()) >> 24);
-        let (profile, folder) = match env::var(PARENT) {
-            Ok(parent) => (format!("{parent}-{random}"), random),
-            Err(_) => (format!("test-{random}"), format!("sandbox-{random}")),
-        };
-        let root = env::temp_dir().canonicalize()?.join(folder);
-        // Others may pass through, because some tests run the product as another user.
-        DirBuilder::new().mode(0o711).create(&root)?;
+        let (root, profile) = unique_folder()?;
         let home = root.join("profiles").join(&profile);
         let scratch = Self { root, home, profile, engine: engine.cloned() };
         fs::create_dir_all(&scratch.home)?;
@@ -112,4 +105,13 @@ impl Drop for Scratch {
             assert!(thread::panicking(), "cannot clear up {}: {cause}", self.root.display());
         }
     }
+}
+
+/// A new temporary folder, and a name as unique as it is.
+pub(crate) fn unique_folder() -> Result<(PathBuf, String)> {
+    let random = format!("{:010x}", RandomState::new().hash_one(std::process::id()) >> 24);
+    let folder = env::temp_dir().canonicalize()?.join(format!("sandbox-{random}"));
+    // Others may pass through, because some tests run the product as another user.
+    DirBuilder::new().mode(0o711).create(&folder)?;
+    Ok((folder, format!("{}-{random}", env::var(PARENT).unwrap_or_else(|_| "test".to_owned()))))
 }

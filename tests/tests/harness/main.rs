@@ -1,8 +1,9 @@
 //! The harness keeps its own promises.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 
-use sandbox_tests::{Expect, Home, Image, Must, Run};
+use sandbox_tests::{Expect, Home, Image, Must, PrivateEngine, Run};
 
 /// A running container of `home`'s profile, with a named volume and a file that root owns.
 fn litter(home: &Home) {
@@ -55,4 +56,30 @@ fn a_program_sees_none_of_the_users_variables() {
     let listed = home.command("env").read().must();
     let names: Vec<_> = listed.lines().filter_map(|line| line.split('=').next()).collect();
     assert_eq!(names, ["DOCKER_HOST", "HOME", "PATH", "SANDBOX_HOME"]);
+}
+
+#[test]
+#[ignore = "needs root, dockerd and podman"]
+fn a_private_engine_survives_a_kill_and_takes_its_containers_with_it() {
+    for start in [PrivateEngine::docker, PrivateEngine::podman] {
+        let mut engine = start().must();
+        let image = Image::BusyBox.ensure(&engine).must();
+        let sleeper =
+            |engine: &PrivateEngine| engine.docker(["run", "-d", &image, "sleep", "600"]).read().must();
+        let first = sleeper(&engine);
+
+        engine.stop("KILL").must();
+        engine.docker(["ps"]).run().exits(1);
+        engine.start().must();
+        assert_eq!(engine.containers("").must(), [first]);
+
+        let second = sleeper(&engine);
+        let process =
+            engine.docker(["inspect", "--format", "/proc/{{.State.Pid}}/exe", &second]).read().must();
+        let folder = engine.host().replace("unix://", "").replace("engine.sock", "");
+        let present = || [&process, &folder].map(|path| Path::new(path).exists());
+        assert_eq!(present(), [true, true]);
+        drop(engine);
+        assert_eq!(present(), [false, false]);
+    }
 }

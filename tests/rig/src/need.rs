@@ -1,0 +1,118 @@
+//! Programs from outside this project, and how to get them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use crate::{Result, Run, cache_dir, find_program, is_root, lock};
+
+/// Something that a suite or a benchmark needs. Each is declared once, in [`crate::needs`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    /// A Debian package, and the program or absolute path that shows that it is not missing.
+    Debian(&'static str, &'static str),
+    /// Packages from conda-forge, in one environment in the build folder.
+    Conda(&'static [&'static str]),
+    /// Packages from the Python Package Index, in one virtual environment in the build folder.
+    PyPi(&'static [&'static str]),
+}
+
+impl Need {
+    /// The path of one of its programs. An environment in the build folder is made on first use; a
+    /// Debian package is only named.
+    pub fn program(self, name: &str) -> Result<PathBuf> {
+        match self {
+            Self::Debian(package, _) => Ok(find_program(name).ok_or_else(|| missing(package))?),
+            Self::Conda(packages) => Ok(environment("conda", packages, make_conda)?.join(name)),
+            Self::PyPi(packages) => Ok(environment("venv", packages, make_venv)?.join(name)),
+        }
+    }
+
+    /// Installs the Debian packages that `needs` lacks, in one go, where this user may.
+    pub fn install_packages(needs: &[Self]) -> Result<()> {
+        let _only_installer = lock("apt")?;
+        let mut packages: Vec<_> = needs.iter().filter_map(|need| need.missing_package()).collect();
+        packages.sort_unstable();
+        packages.dedup();
+        if packages.is_empty() {
+            return Ok(());
+        }
+        let may_sudo = || Command::new("sudo").args(["-n", "true"]).read().is_ok();
+        if find_program("apt-get").is_none() || !(is_root() || may_sudo()) {
+            return Err(missing(&packages.join(" ")).into());
+        }
+        announce(&format!("{} with apt-get", packages.join(", ")));
+        let apt = || {
+            let mut command = Command::new(if is_root() { "env" } else { "sudo" });
+            command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-q", "-oDPkg::Lock::Timeout=300"]);
+            command
+        };
+        // One source that is down must not hold up packages from the others.
+        let _ = install(apt().arg("update"));
+        install(apt().args(["install", "--yes", "--no-remove", "--no-install-recommends"]).args(packages))
+    }
+
+    /// Gets it if it is missing.
+    pub fn meet(self) -> Result<()> {
+        match self {
+            Self::Debian(..) => Self::install_packages(&[self]),
+            Self::Conda(_) | Self::PyPi(_) => self.program("").map(drop),
+        }
+    }
+
+    fn missing_package(self) -> Option<&'static str> {
+        match self {
+            // An absolute path stays as it is when it is joined to a folder of `PATH`.
+            Self::Debian(package, proof) if find_program(proof).is_none() => Some(package),
+            _ => None,
+        }
+    }
+}
+
+fn missing(packages: &str) -> String {
+    format!("a package is missing; on Debian or Ubuntu, run `sudo apt-get install {packages}`")
+}
+
+/// The `bin` folder of the environment that holds exactly `packages`.
+fn environment(kind: &str, packages: &[&str], make: fn(&Path, &[&str]) -> Result<()>) -> Result<PathBuf> {
+    let first = packages.first().and_then(|package| package.split(['=', '<', '>', '[']).next());
+    let name = format!("{kind}-{}", first.ok_or("an environment needs a package")?);
+    let _only_installer = lock(&name)?;
+    let folder = cache_dir()?.join(name);
+    let (stamp, wanted) = (folder.join("packages.txt"), format!("{}\n{packages:?}\n", folder.display()));
+    if !fs::read_to_string(&stamp).is_ok_and(|found| found == wanted) {
+        announce(&format!("{} into {}", packages.join(", "), folder.display()));
+        if folder.exists() {
+            fs::remove_dir_all(&folder)?;
+        }
+        make(&folder, packages)?;
+        fs::write(stamp, wanted)?;
+    }
+    Ok(folder.join("bin"))
+}
+
+fn make_venv(folder: &Path, packages: &[&str]) -> Result<()> {
+    if Command::new("python3").args(["-c", "import ensurepip"]).read().is_err() {
+        Need::Debian("python3-venv", "/usr/share/doc/python3-venv/copyright").meet()?;
+    }
+    install(Command::new("python3").args(["-m", "venv"]).arg(folder))?;
+    install(Command::new(folder.join("bin/pip")).args(["install", "--quiet", "--no-compile"]).args(packages))
+}
+
+fn make_conda(folder: &Path, packages: &[&str]) -> Result<()> {
+    let program = ["micromamba", "mamba", "conda"].into_iter().find_map(find_program);
+    let advice = || format!("install micromamba, to get {} from conda-forge", packages.join(", "));
+    let mut create = Command::new(program.ok_or_else(advice)?);
+    create.args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", "--prefix"]);
+    install(create.arg(folder).args(packages).env("MAMBA_ROOT_PREFIX", cache_dir()?.join("mamba")))
+}
+
+fn install(command: &mut Command) -> Result<()> {
+    command.start()?.finish_within(Duration::from_secs(900))?.checked().map(drop)
+}
+
+#[expect(clippy::print_stderr, reason = "nothing is installed unannounced")]
+fn announce(what: &str) {
+    eprintln!("installing {what}");
+}

@@ -1,0 +1,49 @@
+//! All that the tests, the demo and the benchmarks need besides Rust.
+
+use crate::Need::{self, Debian, PyPi};
+
+/// The `docker` program.
+pub const DOCKER_CLIENT: Need = Debian("docker.io", "docker");
+
+/// What [`crate::Image`] is built with.
+pub const IMAGES: &[Need] = &[
+    Debian("mmdebstrap", "mmdebstrap"),
+    Debian("debian-archive-keyring", "/usr/share/keyrings/debian-archive-keyring.gpg"),
+    Debian("busybox-static", "busybox"),
+];
+
+/// What [`crate::PrivateEngine::docker`] runs.
+pub const PRIVATE_DOCKER: &[Need] = &[DOCKER_CLIENT, Debian("docker.io", "dockerd"), IP];
+
+/// What [`crate::PrivateEngine::podman`] runs.
+pub const PRIVATE_PODMAN: &[Need] = &[
+    DOCKER_CLIENT,
+    Debian("podman", "podman"),
+    Debian("runc", "runc"),
+    Debian("netavark", "/usr/lib/podman/netavark"),
+    Debian("aardvark-dns", "/usr/lib/podman/aardvark-dns"),
+    Debian("catatonit", "catatonit"),
+    Debian("iptables", "iptables"),
+    IP,
+];
+
+/// The `ip` program.
+pub const IP: Need = Debian("iproute2", "ip");
+
+/// A container registry, for pulls over loopback.
+pub const REGISTRY: Need = Debian("docker-registry", "docker-registry");
+
+/// The `openssl` program, for throw-away certificates.
+pub const OPENSSL: Need = Debian("openssl", "openssl");
+
+/// `ruff` and `mypy`.
+pub const PYTHON_LINTERS: Need = PyPi(&["ruff==0.17.8", "mypy==2.5.0"]);
+
+/// The official MCP client.
+pub const MCP_CLIENT: Need = PyPi(&["mcp==2.4.1"]);
+
+/// Hermes Agent, as a peer in the benchmarks and as a real client.
+pub const HERMES: Need = PyPi(&["hermes-agent==0.19.0"]);
+
+/// A second peer in the benchmarks.
+pub const SWE_REX: Need = PyPi(&["swe-rex==1.4.0", "aiohttp"]);
