@@ -1,0 +1,135 @@
+//! What a row of the table says about its key.
+
+use sandbox_core::{Error, ErrorKind, Result, Spec, printable};
+
+use crate::near_miss;
+use crate::table::KEYS;
+use crate::value::Value;
+
+/// The section of `config.yaml` whose keys are named without it.
+pub(crate) const TERMINAL: &str = "terminal";
+
+/// What every key's variable starts with.
+pub(crate) const VARIABLE_PREFIX: &str = "TERMINAL_";
+
+/// How a key's value is read and written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Backend,
+    Choice(&'static [&'static str]),
+    Switch,
+    Cpus,
+    Count,
+    Port,
+    /// A count that is no cap at all unless it is a positive number.
+    LenientCap,
+    Megabytes,
+    Bytes,
+    Time,
+    /// An image, host or user: no spaces, and never mistaken for an option.
+    Word,
+    Text,
+    Cwd,
+    HostPath,
+    HostPathOrAddress,
+    /// Paths whose meaning is up to the key, so `~` and relative ones stay as they are.
+    Paths,
+    Volumes,
+    Names,
+    Arguments,
+    Variables,
+}
+
+/// Where a value that the user named goes.
+#[derive(Clone, Copy)]
+pub(crate) enum Effect {
+    /// Into fields of the spec.
+    Field(fn(&mut Spec, &Value)),
+    /// Into [`Spec::options`], under the key's name.
+    BackendOption,
+    /// Into [`Spec::image`], when this back end is chosen.
+    ImageOf(&'static str),
+    /// It is weighed with other keys, by code that asks for it by name.
+    Combined,
+}
+
+/// One setting.
+pub(crate) struct Key {
+    /// `timeout` for `terminal.timeout`; a key of another section keeps the section in its name.
+    pub name: &'static str,
+    pub kind: Kind,
+    /// The default as a user would write it, or empty for none.
+    pub default: &'static str,
+    pub about: &'static str,
+    pub effect: Effect,
+    /// An older name in YAML, and an older variable.
+    pub formerly: Option<(&'static str, &'static str)>,
+}
+
+impl Key {
+    pub const fn new(name: &'static str, kind: Kind, default: &'static str, about: &'static str) -> Self {
+        Self { name, kind, default, about, effect: Effect::Combined, formerly: None }
+    }
+
+    pub const fn sets(self, apply: fn(&mut Spec, &Value)) -> Self {
+        Self { effect: Effect::Field(apply), ..self }
+    }
+
+    pub const fn backend_option(self) -> Self {
+        Self { effect: Effect::BackendOption, ..self }
+    }
+
+    pub const fn image_of(self, backend: &'static str) -> Self {
+        Self { effect: Effect::ImageOf(backend), ..self }
+    }
+
+    pub const fn formerly(self, name: &'static str, variable: &'static str) -> Self {
+        Self { formerly: Some((name, variable)), ..self }
+    }
+
+    /// The key that a user means by `timeout`, `terminal.timeout` or `TERMINAL_TIMEOUT`.
+    pub fn named(name: &str) -> Result<&'static Self> {
+        let (section, field) = name.split_once('.').unwrap_or((TERMINAL, name));
+        Self::in_yaml(section, field).or_else(|| Self::of_variable(name)).ok_or_else(|| {
+            let hint = match near_miss::of_key(section, field) {
+                Some(key) => format!("did you mean `{}`?", key.name),
+                None => "`sandbox config show` lists them all".to_owned(),
+            };
+            Error::new(ErrorKind::Config, format!("there is no setting `{}`", printable(name)))
+                .with_hint(hint)
+        })
+    }
+
+    pub fn in_yaml(section: &str, field: &str) -> Option<&'static Self> {
+        KEYS.iter().find(|key| key.section() == section && key.fields().any(|known| known == field))
+    }
+
+    pub fn of_variable(variable: &str) -> Option<&'static Self> {
+        variable.strip_prefix(VARIABLE_PREFIX)?;
+        KEYS.iter().find(|key| key.variables().any(|known| known == variable))
+    }
+
+    pub fn image_key(backend: &str) -> Option<&'static Self> {
+        KEYS.iter().find(|key| matches!(key.effect, Effect::ImageOf(owner) if owner == backend))
+    }
+
+    pub fn section(&self) -> &'static str {
+        self.name.split_once('.').map_or(TERMINAL, |(section, _)| section)
+    }
+
+    /// Its name within its section.
+    pub fn field(&self) -> &'static str {
+        self.name.split_once('.').map_or(self.name, |(_, field)| field)
+    }
+
+    /// Its names within its section, the present one first.
+    pub fn fields(&self) -> impl Iterator<Item = &'static str> + use<> {
+        std::iter::once(self.field()).chain(self.formerly.map(|(name, _)| name))
+    }
+
+    /// Its variables, the present one first.
+    pub fn variables(&self) -> impl Iterator<Item = String> + use<> {
+        let present = format!("{VARIABLE_PREFIX}{}", self.name.replace('.', "_").to_ascii_uppercase());
+        std::iter::once(present).chain(self.formerly.map(|(_, variable)| variable.to_owned()))
+    }
+}

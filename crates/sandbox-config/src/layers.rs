@@ -1,0 +1,215 @@
+//! Gathers every value that was given for each key, from the weakest source to the strongest.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+
+use sandbox_core::{Notice, Result, is_variable_name};
+
+use crate::dotenv::Assignment;
+use crate::host::Host;
+use crate::key::{Key, TERMINAL, VARIABLE_PREFIX};
+use crate::near_miss;
+use crate::origin::{Fault, Origin, excerpt};
+use crate::reading::{Reader, cleaned};
+use crate::table::KEYS;
+use crate::text_file::line_at;
+use crate::value::Value;
+use crate::yaml::{self, Entry, Node};
+
+/// A value that someone named.
+#[derive(Clone)]
+pub(crate) struct Given {
+    pub value: Value,
+    pub origin: Origin,
+}
+
+/// For each key's name, the values given. The last one holds.
+#[derive(Clone, Default)]
+pub(crate) struct Layers(BTreeMap<&'static str, Vec<Given>>);
+
+impl Layers {
+    pub fn all(&self, name: &str) -> &[Given] {
+        debug_assert!(KEYS.iter().any(|key| key.name == name), "{name} is not in the table");
+        self.0.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn given(&self, name: &str) -> Option<&Given> {
+        self.all(name).last()
+    }
+
+    pub fn value(&self, name: &str) -> &Value {
+        self.given(name).map_or(&Value::Unset, |given| &given.value)
+    }
+
+    pub fn backend(&self) -> &str {
+        self.given("backend").map_or(crate::table::DEFAULT_BACKEND, |given| given.value.text())
+    }
+}
+
+pub(crate) struct Gatherer<'a> {
+    pub reader: Reader<'a>,
+    pub layers: Layers,
+    pub warnings: Vec<Notice>,
+}
+
+impl<'a> Gatherer<'a> {
+    pub fn new(host: &'a Host, dotenv: &'a HashMap<&'a str, String>) -> Self {
+        Self {
+            reader: Reader { host, dotenv, warnings: Vec::new() },
+            layers: Layers::default(),
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Reads one value, which beats all that were added before.
+    pub fn add(&mut self, key: &'static Key, node: &Node<'_>, origin: Origin) -> Result<()> {
+        let value = self.reader.read(key.kind, node).map_err(|fault| origin.error(key.name, &fault))?;
+        self.warnings
+            .extend(self.reader.warnings.drain(..).map(|warning| origin.warning(key.name, &warning)));
+        if value != Value::Unset {
+            self.layers.0.entry(key.name).or_default().push(Given { value, origin });
+        }
+        Ok(())
+    }
+
+    pub fn add_dotenv(&mut self, path: &Path, assignments: &[Assignment<'_>]) -> Result<()> {
+        let mut settings = Vec::new();
+        for Assignment { line, name, value, .. } in assignments {
+            let origin = || Origin::file(path, *line);
+            match value {
+                Ok(value) => settings.push((*name, value.as_str(), origin())),
+                Err(cause) if Key::of_variable(name).is_some() => {
+                    return Err(origin().error(name, &Fault::new(*cause, "write `NAME=value`")));
+                }
+                // The line is not quoted, since it may be a stray secret.
+                Err(cause) if is_variable_name(name) => {
+                    self.warnings.push(origin().warning("", &format!("skipped, since {cause}")));
+                }
+                Err(_) => self.warnings.push(origin().warning("", "skipped, since it is not `NAME=value`")),
+            }
+        }
+        self.add_variables(settings)
+    }
+
+    pub fn add_process(&mut self) -> Result<()> {
+        let mut settings = Vec::new();
+        for (name, value) in &self.reader.host.variables {
+            let Some(name) = name.to_str().filter(|name| name.starts_with(VARIABLE_PREFIX)) else { continue };
+            let origin = Origin::Variable { name: name.to_owned() };
+            match (value.to_str(), Key::of_variable(name)) {
+                (Some(value), _) => settings.push((name, value, origin)),
+                (None, Some(key)) => {
+                    return Err(origin.error(key.name, &Fault::new("the value is not UTF-8", "set it again")));
+                }
+                (None, None) => {}
+            }
+        }
+        self.add_variables(settings)
+    }
+
+    fn add_variables(&mut self, settings: Vec<(&str, &str, Origin)>) -> Result<()> {
+        let mut known = Vec::new();
+        for (name, value, origin) in settings {
+            if let Some(key) = Key::of_variable(name) {
+                let is_present_name = key.formerly.is_none_or(|(_, former)| former != name);
+                known.push((is_present_name, key, value, origin));
+            } else if let Some(field) = name.to_ascii_uppercase().strip_prefix(VARIABLE_PREFIX)
+                && let Some(meant) = near_miss::of_key(TERMINAL, field).and_then(|key| key.variables().next())
+            {
+                self.warnings.push(origin.warning("", &unknown(name, &meant)));
+            }
+        }
+        known.sort_by_key(|&(is_present_name, ..)| is_present_name);
+        known
+            .into_iter()
+            .try_for_each(|(_, key, value, origin)| self.add(key, &Node::Text(value.into()), origin))
+    }
+
+    pub fn add_yaml(&mut self, path: &Path, text: &str) -> Result<()> {
+        let file = YamlFile { path, text };
+        let root = file.parse()?;
+        let sections = file.entries(&root, None)?;
+        for section in sections {
+            let name = cleaned(&section.key);
+            if KEYS.iter().any(|key| key.section() == name) {
+                file.refuse_repeat(sections, section)?;
+                self.add_section(&file, name, section)?;
+            } else if let Some(warning) = misplaced(name) {
+                self.warnings.push(file.origin(section).warning("", &warning));
+            }
+        }
+        Ok(())
+    }
+
+    fn add_section(&mut self, file: &YamlFile<'_>, name: &str, section: &Entry<'_>) -> Result<()> {
+        let entries = match file.entries(&section.value, Some(section)) {
+            // The other sections are mostly another program's, which may give them any shape.
+            Err(_) if name != TERMINAL => return Ok(()),
+            entries => entries?,
+        };
+        let mut known = Vec::new();
+        for entry in entries {
+            let field = cleaned(&entry.key);
+            if let Some(key) = Key::in_yaml(name, field) {
+                file.refuse_repeat(entries, entry)?;
+                known.push((key.field() == field, key, entry));
+            } else if let Some(meant) = near_miss::of_key(name, field) {
+                self.warnings.push(file.origin(entry).warning("", &unknown(field, meant.field())));
+            }
+        }
+        known.sort_by_key(|&(is_present_name, ..)| is_present_name);
+        known.into_iter().try_for_each(|(_, key, entry)| self.add(key, &entry.value, file.origin(entry)))
+    }
+}
+
+fn unknown(name: &str, meant: &str) -> String {
+    format!("{} is not a setting and is ignored; did you mean `{meant}`?", excerpt(name))
+}
+
+/// A warning for a top-level key that was meant to be `terminal:`, or to be under it.
+fn misplaced(name: &str) -> Option<String> {
+    match Key::in_yaml(TERMINAL, name.strip_prefix("terminal.").unwrap_or(name)) {
+        Some(key) => Some(format!("`{name}` is ignored here; indent `{}:` under `terminal:`", key.name)),
+        None => near_miss::among(name, [TERMINAL]).map(|meant| unknown(name, meant)),
+    }
+}
+
+/// A YAML file, whose faults are reported by path and line.
+pub(crate) struct YamlFile<'a> {
+    pub path: &'a Path,
+    pub text: &'a str,
+}
+
+impl<'a> YamlFile<'a> {
+    pub fn parse(&self) -> Result<Node<'a>> {
+        yaml::parse(self.text).map_err(|broken| Origin::file(self.path, broken.line).error("", &broken.fault))
+    }
+
+    /// The entries of the root, or of `section`.
+    pub fn entries<'n>(&self, node: &'n Node<'n>, section: Option<&Entry<'_>>) -> Result<&'n [Entry<'n>]> {
+        let fault = || {
+            Fault::new("this is not a map of keys", "write `key: value` lines, with a space after the colon")
+        };
+        match (node, section) {
+            (Node::Map(entries), _) => Ok(entries),
+            (Node::Null | Node::Plain("None"), _) => Ok(&[]),
+            (_, Some(section)) => Err(self.origin(section).error(&section.key, &fault())),
+            (_, None) => Err(Origin::file(self.path, 1).error("", &fault())),
+        }
+    }
+
+    /// Readers differ on which of two values wins, and the loser may be the one that isolates.
+    pub fn refuse_repeat(&self, entries: &[Entry<'_>], entry: &Entry<'_>) -> Result<()> {
+        match entries.iter().find(|first| cleaned(&first.key) == cleaned(&entry.key)) {
+            Some(first) if !std::ptr::eq(first, entry) => {
+                let cause = format!("it is also on line {}", line_at(self.text, first.offset));
+                Err(self.origin(entry).error(&entry.key, &Fault::new(cause, "join the two, or remove one")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn origin(&self, entry: &Entry<'_>) -> Origin {
+        Origin::file(self.path, line_at(self.text, entry.offset))
+    }
+}

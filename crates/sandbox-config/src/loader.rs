@@ -1,0 +1,172 @@
+//! Finds and reads the sources of settings.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandbox_core::{Error, ErrorKind, Result, printable};
+
+use crate::edit::{self, Edited};
+use crate::forwarding::dotenv_values;
+use crate::host::Host;
+use crate::key::Key;
+use crate::layers::Gatherer;
+use crate::origin::Origin;
+use crate::yaml::{self, Node};
+use crate::{Config, Home, Value, dotenv, text_file};
+
+/// Says where settings come from, and holds the flags that beat them all.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Loader {
+    host: Arc<Host>,
+    file: Option<PathBuf>,
+    profile: Option<String>,
+    backend: Option<String>,
+    image: Option<String>,
+    timeout: Option<Duration>,
+}
+
+impl Loader {
+    /// Uses this process's variables and current folder. Forwarded variables follow later changes.
+    pub fn from_env() -> Self {
+        Self::on(Host {
+            variables: std::env::vars_os().collect(),
+            launch_dir: std::env::current_dir().ok(),
+            user_home: std::env::home_dir().filter(|home| home.is_absolute()),
+            is_process: true,
+        })
+    }
+
+    /// Uses `variables` and the absolute folder `launch_dir` in place of the process's own.
+    pub fn new(
+        variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
+        launch_dir: impl Into<PathBuf>,
+    ) -> Self {
+        let variables: BTreeMap<OsString, OsString> =
+            variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        let user_home =
+            variables.get(&OsString::from("HOME")).map(PathBuf::from).filter(|home| home.is_absolute());
+        Self::on(Host { variables, launch_dir: Some(launch_dir.into()), user_home, is_process: false })
+    }
+
+    fn on(host: Host) -> Self {
+        Self { host: Arc::new(host), file: None, profile: None, backend: None, image: None, timeout: None }
+    }
+
+    /// Reads this file, which must exist, in place of the home's `config.yaml`.
+    pub fn file(self, path: impl Into<PathBuf>) -> Self {
+        Self { file: Some(path.into()), ..self }
+    }
+
+    /// Uses the folder `profiles/<name>` as the home. With no such folder, only the identity changes.
+    pub fn profile(self, name: impl Into<String>) -> Self {
+        Self { profile: Some(name.into()).filter(|name| !name.is_empty()), ..self }
+    }
+
+    /// Overrides `backend`.
+    pub fn backend(self, name: impl Into<String>) -> Self {
+        Self { backend: Some(name.into()), ..self }
+    }
+
+    /// Overrides the image of whichever back end is chosen.
+    pub fn image(self, image: impl Into<String>) -> Self {
+        Self { image: Some(image.into()), ..self }
+    }
+
+    /// Overrides `timeout`.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// The home and profile, found without reading any setting.
+    pub fn home(&self) -> Result<Home> {
+        let home = Home::locate(&self.host)?;
+        Ok(match &self.profile {
+            Some(name) => home.with_profile(name),
+            None => home,
+        })
+    }
+
+    /// Reads and checks every source.
+    pub fn load(&self) -> Result<Config> {
+        let home = self.home()?;
+        let path = self.config_file(&home)?;
+        self.with_gatherer(&home, |mut gatherer, assignments| {
+            gatherer.add_dotenv(&home.dotenv_file(), assignments)?;
+            match text_file::read(&path)? {
+                Some(file) => gatherer.add_yaml(&path, &yaml::with_plain_indentation(&file.text))?,
+                None if self.file.is_some() => {
+                    let message = printable(&format!("{}: there is no such file", path.display()));
+                    return Err(
+                        Error::new(ErrorKind::Config, message).with_hint("check the path given as --config")
+                    );
+                }
+                None => {}
+            }
+            gatherer.add_process()?;
+            self.add_flags(&mut gatherer)?;
+            Config::resolve(gatherer.layers, gatherer.warnings, home.clone(), path.clone(), &self.host)
+        })
+    }
+
+    /// Checks `value` and writes it to the configuration file, whose other lines stay as they are.
+    ///
+    /// The file is made if it is missing, and need not load: this is how a bad value is mended.
+    pub fn set(&self, key: &str, value: &str) -> Result<Edited> {
+        let (key, home) = (Key::named(key)?, self.home()?);
+        let (written, warnings) =
+            self.with_gatherer(&home, |gatherer, _| edit::prepare(gatherer, key, value))?;
+        let mut edited = edit::rewrite(&self.config_file(&home)?, key, written.as_ref())?;
+        edited.warnings = warnings;
+        edited.warn_if_overridden(key, &self.host);
+        Ok(edited)
+    }
+
+    /// Removes `key` from the configuration file, whose other lines stay as they are.
+    pub fn unset(&self, key: &str) -> Result<Edited> {
+        self.set(key, "")
+    }
+
+    fn config_file(&self, home: &Home) -> Result<PathBuf> {
+        let Some(path) = &self.file else { return Ok(home.config_file()) };
+        self.host.absolute(path).map_err(|fault| flag("--config").error("", &fault))
+    }
+
+    /// Reads `.env` first, since `${VAR}` in any source may refer to it.
+    fn with_gatherer<T>(
+        &self,
+        home: &Home,
+        gather: impl FnOnce(Gatherer<'_>, &[dotenv::Assignment<'_>]) -> Result<T>,
+    ) -> Result<T> {
+        let file = text_file::read(&home.dotenv_file())?.unwrap_or_default();
+        let assignments = dotenv::parse(&file.text);
+        let values = dotenv_values(&assignments, |name| Some(self.host.variable(name)?.to_str()?.to_owned()));
+        gather(Gatherer::new(&self.host, &values), &assignments)
+    }
+
+    fn add_flags(&self, gatherer: &mut Gatherer<'_>) -> Result<()> {
+        if let Some(backend) = &self.backend {
+            gatherer.add(Key::named("backend")?, &Node::Plain(backend), flag("--backend"))?;
+        }
+        if let Some(image) = &self.image {
+            let key =
+                Key::image_key(gatherer.layers.backend()).map_or_else(|| Key::named("docker_image"), Ok)?;
+            gatherer.add(key, &Node::Plain(image), flag("--image"))?;
+        }
+        if let Some(timeout) = self.timeout {
+            gatherer.add(
+                Key::named("timeout")?,
+                &Node::Plain(&Value::Time(timeout).to_string()),
+                flag("--timeout"),
+            )?;
+        }
+        Ok(())
+    }
+}
+
+fn flag(name: &str) -> Origin {
+    Origin::Flag { name: name.to_owned() }
+}
