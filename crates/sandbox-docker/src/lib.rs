@@ -1,1 +1,6 @@
 //! The Docker and Podman back end.
+
+mod engine;
+mod run_flags;
+
+pub use engine::HostEnv;

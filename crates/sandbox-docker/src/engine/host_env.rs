@@ -1,0 +1,107 @@
+//! The part of the host's environment on which the choice of an engine depends.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Arc;
+
+use rustix::fs::Access;
+use sandbox_core::ErrorKind;
+use tokio::process::Command;
+
+use super::discovery;
+
+/// A snapshot of environment variables.
+///
+/// It chooses the engine and the registry credentials, and is the whole environment of the
+/// programs that reach them, such as `ssh`.
+#[derive(Clone)]
+pub struct HostEnv {
+    variables: Arc<BTreeMap<OsString, OsString>>,
+    /// Where the system's fixed paths, such as `/var/run`, begin. Tests move it.
+    root: PathBuf,
+}
+
+impl HostEnv {
+    /// The variables of this process, as they are now.
+    #[must_use]
+    pub fn from_env() -> Self {
+        Self::from_vars(std::env::vars_os())
+    }
+
+    /// Exactly these variables. Of two with one name, the later holds.
+    pub fn from_vars(
+        variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
+    ) -> Self {
+        let variables = variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        Self { variables: Arc::new(variables), root: PathBuf::from("/") }
+    }
+
+    /// Whether Docker or Podman is installed or configured. It only looks at files.
+    ///
+    /// An engine that is stopped, forbidden or wrongly configured counts: the user means to use
+    /// it, and should hear why that fails rather than get another back end.
+    #[must_use]
+    pub fn has_engine(&self) -> bool {
+        self.get(discovery::BINARY_VARIABLE).is_some()
+            || !discovery::discover(self).is_err_and(|error| error.kind() == ErrorKind::NotInstalled)
+    }
+
+    /// The value of `name`, even an empty one.
+    pub(crate) fn raw(&self, name: &str) -> Option<&OsStr> {
+        self.variables.get(OsStr::new(name)).map(OsString::as_os_str)
+    }
+
+    /// The value of `name`. Empty is unset, as it is for Docker's own client.
+    pub(super) fn get(&self, name: &str) -> Option<&OsStr> {
+        self.raw(name).filter(|value| !value.is_empty())
+    }
+
+    pub(crate) fn path(&self, name: &str) -> Option<PathBuf> {
+        self.get(name).map(PathBuf::from)
+    }
+
+    /// One of the system's fixed paths, given without its leading slash.
+    pub(super) fn system_path(&self, path: &str) -> PathBuf {
+        self.root.join(path)
+    }
+
+    pub(super) fn kernel_release(&self) -> Option<String> {
+        let release = std::fs::read_to_string(self.system_path("proc/sys/kernel/osrelease")).ok()?;
+        Some(release.trim().to_owned())
+    }
+
+    /// The program at the path `name`, or of that name on `PATH`.
+    pub(super) fn find_program(&self, name: impl AsRef<Path>) -> Option<PathBuf> {
+        let name = name.as_ref();
+        let runs = |path: &PathBuf| path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok();
+        if name.components().count() > 1 {
+            return std::path::absolute(name).ok().filter(runs);
+        }
+        // A relative entry would run whatever an agent left in the working directory.
+        let folders = std::env::split_paths(self.get("PATH")?).filter(|folder| folder.is_absolute());
+        folders.map(|folder| folder.join(name)).find(runs)
+    }
+
+    /// `program` with these variables and three pipes. It is killed when dropped.
+    pub(super) fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(self.variables.iter()).kill_on_drop(true);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    #[cfg(test)]
+    pub(super) fn with_root(self, root: &Path) -> Self {
+        Self { root: root.to_owned(), ..self }
+    }
+}
+
+/// Leaves out the variables, which hold secrets.
+impl fmt::Debug for HostEnv {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("HostEnv").finish_non_exhaustive()
+    }
+}
