@@ -21,7 +21,9 @@ pub use private_engine::PrivateEngine;
 pub use run::{Ran, Run, Running};
 pub use scratch::Scratch;
 pub use wait::{PATIENCE, poll};
-pub use workspace::{cache_dir, cargo, find_program, is_root, lock, target_dir, workspace_dir};
+pub use workspace::{
+    as_cargo, cache_dir, cargo, cargo_program, find_program, is_root, lock, target_dir, workspace_dir,
+};
 
 /// The rig's failures are only ever shown to a person.
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;

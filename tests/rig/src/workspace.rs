@@ -1,6 +1,7 @@
 //! Where things are: the checkout, its build folder and the machine's programs.
 
 use std::env;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -37,7 +38,18 @@ pub fn lock(name: &str) -> Result<File> {
 /// Cargo, in the checkout, as if it had been started from a shell.
 #[must_use]
 pub fn cargo() -> Command {
-    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    as_cargo(Command::new(cargo_program()))
+}
+
+/// The cargo that built this program.
+#[must_use]
+pub fn cargo_program() -> OsString {
+    env::var_os("CARGO").unwrap_or_else(|| "cargo".into())
+}
+
+/// [`cargo`], for a `command` that starts it through another program.
+#[must_use]
+pub fn as_cargo(mut command: Command) -> Command {
     command.current_dir(workspace_dir());
     // Cargo sets these for the program that it runs. Some build scripts watch them, so passing them
     // on would rebuild those crates each time.

@@ -1,0 +1,85 @@
+//! `cargo xtask`: sets up, tests, shows and measures `sandbox`.
+
+#![expect(clippy::print_stdout, clippy::print_stderr, reason = "a program for a terminal")]
+
+mod bench;
+mod child;
+mod demo;
+mod report;
+mod stage;
+mod suites;
+mod test;
+
+use std::process::ExitCode;
+
+use sandbox_rig::Result;
+
+const USAGE: &str = "\
+cargo xtask test [--private-engine] [SUITE]...
+    Runs the lints and every test, and installs what they need. --list names the suites.
+cargo xtask demo [--private-engine] [--offline | --image IMAGE]
+    Builds sandbox and shows its main job. --offline builds an image and asks no registry.
+cargo xtask bench [--private-engine] [--quick] [GROUP]...
+    Measures sandbox beside its peers, and rewrites those groups of docs/performance.md.
+    --quick only checks that the benchmarks work. --list names the groups.
+
+--private-engine starts an engine for the run even though one answers.";
+
+fn main() -> ExitCode {
+    let mut words = Words(std::env::args().skip(1).collect());
+    if words.flag("--help") || words.flag("-h") {
+        println!("{USAGE}");
+        return ExitCode::SUCCESS;
+    }
+    let task = match words.first().as_deref() {
+        Some("test") => test::run,
+        Some("demo") => demo::run,
+        Some("bench") => bench::run,
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    match child::catch_signals().and_then(|()| task(words)) {
+        _ if child::interrupted() => ExitCode::from(130),
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// The arguments that have not been taken yet. A parser crate would slow every first run.
+struct Words(Vec<String>);
+
+impl Words {
+    fn first(&mut self) -> Option<String> {
+        (!self.0.is_empty()).then(|| self.0.remove(0))
+    }
+
+    fn flag(&mut self, name: &str) -> bool {
+        self.0.extract_if(.., |word| word == name).count() > 0
+    }
+
+    fn value(&mut self, name: &str) -> Result<Option<String>> {
+        let Some(at) = self.0.iter().position(|word| word == name) else { return Ok(None) };
+        self.0.remove(at);
+        if at == self.0.len() {
+            return Err(format!("{name} needs a value").into());
+        }
+        Ok(Some(self.0.remove(at)))
+    }
+
+    /// The rest, each of which must be one of `known`.
+    fn rest(self, known: &[&str]) -> Result<Vec<String>> {
+        match self.0.iter().find(|word| !known.contains(&word.as_str())) {
+            Some(word) if known.is_empty() || word.starts_with('-') => {
+                Err(format!("unexpected `{word}`; see `cargo xtask --help`").into())
+            }
+            Some(word) => Err(format!("there is no `{word}`; choose from {}", known.join(", ")).into()),
+            None => Ok(self.0),
+        }
+    }
+}
