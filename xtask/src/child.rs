@@ -42,13 +42,12 @@ pub fn watch(command: &mut Command, mut observe: impl FnMut(&str)) -> Result<()>
     if interrupted() {
         return Err("interrupted".into());
     }
-    let program = command.get_program().to_string_lossy().into_owned();
-    let program = program.rsplit('/').next().unwrap_or_default();
     let (output, writer) = std::io::pipe()?;
     command.process_group(0).stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
     let spawned = command.spawn();
     // The command keeps its copies of the pipe, which would then never end.
     command.stdout(Stdio::null()).stderr(Stdio::null());
+    let program = command.get_program().display();
     let mut child = spawned.map_err(|cause| format!("cannot start {program}: {cause}"))?;
 
     let (sender, lines) = mpsc::channel();
@@ -73,8 +72,10 @@ pub fn watch(command: &mut Command, mut observe: impl FnMut(&str)) -> Result<()>
                 heard = Instant::now();
             }
             (Err(_), Some(status)) if status.success() => break Ok(()),
-            (Err(_), Some(status)) => break Err(format!("{program} ended with {status}")),
-            (Err(_), None) if heard.elapsed() > SILENCE => break Err(format!("{program} hung")),
+            (Err(_), Some(status)) => break Err(format!("the command ended with {status}")),
+            (Err(_), None) if heard.elapsed() > SILENCE => {
+                break Err(format!("the command was silent for {SILENCE:?}"));
+            }
             (Err(RecvTimeoutError::Disconnected), None) => thread::sleep(TICK),
             (Err(RecvTimeoutError::Timeout), None) => {}
         }
@@ -94,7 +95,7 @@ mod tests {
         let mut command = Command::new("sh");
         command.args(["-c", "echo one; echo two >&2; printf three; exit 3"]);
         let error = watch(&mut command, |line| seen.push(line.to_owned())).unwrap_err();
-        assert_eq!(error.to_string(), "sh ended with exit status: 3");
+        assert_eq!(error.to_string(), "the command ended with exit status: 3");
         assert_eq!(seen, ["one", "two", "three"]);
     }
 

@@ -9,6 +9,7 @@ mod report;
 mod stage;
 mod suites;
 mod test;
+mod with;
 
 use std::process::ExitCode;
 
@@ -22,12 +23,14 @@ cargo xtask demo [--private-engine] [--offline | --image IMAGE]
 cargo xtask bench [--private-engine] [--quick] [GROUP]...
     Measures sandbox beside its peers, and rewrites those groups of docs/performance.md.
     --quick only checks that the benchmarks work. --list names the groups.
+cargo xtask with docker|podman COMMAND...
+    Runs a command in the checkout, with DOCKER_HOST naming a private engine that has the test images.
 
 --private-engine starts an engine for the run even though one answers.";
 
 fn main() -> ExitCode {
     let mut words = Words(std::env::args().skip(1).collect());
-    if words.flag("--help") || words.flag("-h") {
+    if words.0.iter().take(2).any(|word| word == "--help" || word == "-h") {
         println!("{USAGE}");
         return ExitCode::SUCCESS;
     }
@@ -35,6 +38,7 @@ fn main() -> ExitCode {
         Some("test") => test::run,
         Some("demo") => demo::run,
         Some("bench") => bench::run,
+        Some("with") => with::run,
         _ => {
             eprintln!("{USAGE}");
             return ExitCode::from(2);

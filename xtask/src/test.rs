@@ -15,7 +15,7 @@ use crate::{Words, child};
 /// Every cargo command selects this much, so that all of them share one build of each dependency.
 const EVERYTHING: [&str; 2] = ["--workspace", "--all-features"];
 
-const IMAGES: &[Image] = &[Image::BusyBox, Image::Debian];
+pub const IMAGES: &[Image] = &[Image::BusyBox, Image::Debian];
 
 pub fn run(mut words: Words) -> Result<bool> {
     let (list, always_private) = (words.flag("--list"), words.flag("--private-engine"));

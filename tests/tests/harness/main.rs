@@ -37,16 +37,16 @@ fn a_failed_test_leaves_nothing_and_spares_its_neighbour() {
 #[ignore = "needs an engine"]
 fn each_image_is_what_it_says() {
     let home = Home::with_engine();
-    for (image, script, status, output) in [
-        (Image::Debian, "python3 -c 'import ensurepip' && which pgrep git | wc -l", 0, "2\n"),
-        (Image::BusyBox, "which bash || whoami", 0, "root\n"),
-        (Image::NonRoot, "id -u", 0, "1000\n"),
-        (Image::Entrypoint, "ls /tmp; echo $FROM_ENTRYPOINT", 0, "entrypoint-ran\n1\n"),
-        (Image::NoisyProfile, "bash -lc 'echo $FROM_IMAGE $FROM_PROFILE'", 0, "noise\n1 1\n"),
-        (Image::BrokenProfile, "bash -lc true", 7, ""),
+    for (image, script, output) in [
+        (Image::Debian, "python3 -c 'import ensurepip' && which pgrep git | wc -l", "2\n"),
+        (Image::BusyBox, "which bash || whoami", "root\n"),
+        (Image::NonRoot, "id -u", "1000\n"),
+        (Image::Entrypoint, "ls /tmp; echo $FROM_ENTRYPOINT", "entrypoint-ran\n1\n"),
+        (Image::NoisyProfile, "bash -lc 'echo $FROM_IMAGE $FROM_PROFILE'", "noise\n1 1\n"),
+        (Image::BrokenProfile, "bash -lc true; echo $?", "7\n"),
     ] {
         let run = ["run", "--rm", "--network=none", &home.image(image), "sh", "-c", script];
-        assert_eq!(home.engine().docker(run).run().exits(status).stdout, output, "{image:?}");
+        assert_eq!(home.engine().docker(run).run().succeeds().stdout, output, "{image:?}");
     }
 }
 
