@@ -1,6 +1,45 @@
-//! The Docker and Podman back end.
+//! The Docker and Podman back end of `sandbox`.
+//!
+//! [`DockerBackend`] keeps one hardened container for each home, profile and task.
+//!
+//! An open first tries the warm path (`warm`), which asks the engine nothing. Otherwise `reconcile`
+//! takes the container from whatever state it is in to running: `drift` compares it with the
+//! settings, `create` makes one from a `request`, and `reach` finds the way to its guest.
 
+mod abilities;
+mod adopt;
+mod archive;
+mod backend;
+mod container;
+mod create;
+mod drift;
 mod engine;
+mod environment;
+mod exec;
+mod home_files;
+mod image;
+mod labels;
+mod layout;
+mod limits;
+mod main_process;
+mod pace;
+mod plan;
+mod purge;
+mod reach;
+mod reaper;
+mod reconcile;
+mod report;
+mod request;
 mod run_flags;
+mod shape;
+mod site;
+mod store;
+mod usage;
+mod user;
+mod warm;
 
+pub use backend::DockerBackend;
 pub use engine::HostEnv;
+
+/// The name by which the settings choose this back end.
+const NAME: &str = "docker";

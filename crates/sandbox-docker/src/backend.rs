@@ -1,0 +1,193 @@
+//! The back end's entry points.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use sandbox_core::{Backend, Check, Environment, Notices, Reaped, Result, Sharing, Spec, Status, Summary};
+
+use crate::container::{Container, Phase};
+use crate::engine::Engine;
+use crate::environment::DockerEnvironment;
+use crate::image::Image;
+use crate::plan::Plan;
+use crate::reach::Attachment;
+use crate::reaper::{self, Sweep};
+use crate::reconcile::Reconciler;
+use crate::site::Site;
+use crate::store::{Shelf, Store};
+use crate::{HostEnv, purge, report, warm};
+
+/// Sandboxes that are containers on a Docker or Podman engine.
+///
+/// No constructor contacts the engine, and neither does an open of a running sandbox on a local one.
+#[derive(Clone)]
+pub struct DockerBackend {
+    host: HostEnv,
+    engine: OnceLock<Engine>,
+    remote: bool,
+}
+
+impl DockerBackend {
+    /// Uses the engine that this process's environment and Docker context choose.
+    #[must_use]
+    pub fn from_env() -> Self {
+        Self::new(HostEnv::from_env())
+    }
+
+    /// Uses the engine that the variables of `host` choose.
+    #[must_use]
+    pub fn new(host: HostEnv) -> Self {
+        Self { host, engine: OnceLock::new(), remote: false }
+    }
+
+    /// Uses the engine at `endpoint`, written as in `DOCKER_HOST`. It reads no variable, so pulls
+    /// go without the user's credentials; [`DockerBackend::new`] takes both.
+    #[must_use]
+    pub fn with_endpoint(endpoint: &str) -> Self {
+        Self::new(HostEnv::from_vars([("DOCKER_HOST", endpoint)]))
+    }
+
+    /// Shares no host folder with the engine, as if it were on another machine: files persist in
+    /// volumes, and the guest is reached through the relay.
+    #[must_use]
+    pub fn treat_as_remote(mut self) -> Self {
+        self.remote = true;
+        self
+    }
+
+    fn site(&self, spec: &Spec, notices: &Notices) -> Result<Site> {
+        let engine = if let Some(engine) = self.engine.get() {
+            engine.clone()
+        } else {
+            let found = Engine::discover(&self.host)?;
+            self.engine.get_or_init(|| found).clone()
+        };
+        Ok(Site {
+            store: Store::new(spec, &engine.endpoint().to_string()),
+            may_be_local: !self.remote && engine.endpoint().may_be_local(),
+            engine,
+            spec: spec.clone(),
+            notices: notices.clone(),
+        })
+    }
+
+    fn plan(&self, spec: &Spec, notices: &Notices) -> Result<Arc<Plan>> {
+        let plan = Plan::new(self.site(spec, notices)?, &self.host)?;
+        plan.flags.announce(notices);
+        Ok(Arc::new(plan))
+    }
+
+    /// The plan that a shared sandbox is compared with.
+    fn shared_plan(&self, site: &Site) -> Result<Plan> {
+        let mut site = site.clone();
+        site.spec.sharing = Sharing::Shared;
+        Plan::new(site, &self.host)
+    }
+}
+
+#[async_trait]
+impl Backend for DockerBackend {
+    fn name(&self) -> &'static str {
+        crate::NAME
+    }
+
+    #[tracing::instrument(level = "debug", skip_all, fields(task = spec.identity.task()))]
+    async fn open(&self, spec: &Spec, notices: &Notices) -> Result<Arc<dyn Environment>> {
+        let (plan, sweep) = (self.plan(spec, notices)?, Sweep::default());
+        let warm = if plan.is_private() { None } else { warm::open(&plan).await };
+        let attachment = match warm {
+            Some(attachment) => attachment,
+            // The loop's state is large, and a warm open should not pay to move it about.
+            None => Box::pin(Reconciler::new(&plan, Some(&sweep)).run(!plan.is_private())).await?,
+        };
+        hand_over(plan, attachment, sweep).await
+    }
+
+    async fn attach(&self, spec: &Spec, notices: &Notices) -> Result<Option<Arc<dyn Environment>>> {
+        let site = self.site(spec, notices)?;
+        let running = site.find(&spec.identity).await?.filter(|found| found.phase == Phase::Running);
+        Ok(running.map(|container| {
+            let attachment = Attachment::to(&site, &container);
+            Arc::new(DockerEnvironment::attached(site, attachment)) as Arc<dyn Environment>
+        }))
+    }
+
+    async fn list(&self, spec: &Spec) -> Result<Vec<Summary>> {
+        let mut all = self.site(spec, &Notices::default())?.list(&[]).await?;
+        all.sort_by(|a, b| (a.profile(), a.task(), a.phase).cmp(&(b.profile(), b.task(), b.phase)));
+        Ok(all.iter().map(Container::summary).collect())
+    }
+
+    #[tracing::instrument(level = "debug", skip_all, fields(task = spec.identity.task(), purge))]
+    async fn remove(&self, spec: &Spec, purge: bool, notices: &Notices) -> Result<bool> {
+        let site = self.site(spec, notices)?;
+        let all = site.all_of(&spec.identity).await?;
+        for container in &all {
+            site.discard(&container.id, site.run_folder(container).as_ref()).await?;
+        }
+        let purged = purge && purge::purge(&site, all.first().map(|first| first.image_id.as_str())).await?;
+        if !site.store.task_folder(&spec.identity).exists() {
+            site.store.forget(Shelf::Tasks, &spec.identity.hash());
+        }
+        Ok(purged || !all.is_empty())
+    }
+
+    async fn status(&self, spec: &Spec) -> Result<Option<Status>> {
+        let site = self.site(spec, &Notices::default())?;
+        let Some(container) = site.find(&spec.identity).await? else { return Ok(None) };
+        Ok(Some(Box::pin(report::status(&site, self.shared_plan(&site), &container)).await?))
+    }
+
+    async fn stop(&self, spec: &Spec) -> Result<bool> {
+        let site = self.site(spec, &Notices::default())?;
+        let all = site.all_of(&spec.identity).await?;
+        for container in &all {
+            if !container.is_private() {
+                site.store.write(Shelf::Stopped, &container.id, &true)?;
+            }
+            site.stop(&container.id).await?;
+        }
+        Ok(!all.is_empty())
+    }
+
+    #[tracing::instrument(level = "debug", skip_all, fields(task = spec.identity.task()))]
+    async fn reset(&self, spec: &Spec, notices: &Notices) -> Result<Arc<dyn Environment>> {
+        let plan = self.plan(spec, notices)?;
+        let site = &plan.site;
+        let earlier = site.find(&spec.identity).await?.map(|container| container.image);
+        // A mistyped image must not cost the container.
+        let image = Image::obtain(&plan, earlier.as_deref()).await?;
+        for container in site.all_of(&spec.identity).await?.iter().filter(|one| !one.is_set_aside()) {
+            site.discard(&container.id, site.run_folder(container).as_ref()).await?;
+        }
+        let attachment = Box::pin(Reconciler::new(&plan, None).with_image(image).run(false)).await?;
+        hand_over(plan, attachment, Sweep::default()).await
+    }
+
+    async fn reap(&self, spec: &Spec, dry_run: bool) -> Result<Vec<Reaped>> {
+        reaper::reap(&self.site(spec, &Notices::default())?, None, dry_run).await
+    }
+
+    async fn diagnose(&self, spec: &Spec) -> Vec<Check> {
+        match self.site(spec, &Notices::default()) {
+            Ok(site) => Box::pin(report::diagnose(&site, self.shared_plan(&site))).await,
+            Err(error) => vec![Check::failed("engine", &error)],
+        }
+    }
+}
+
+async fn hand_over(plan: Arc<Plan>, attachment: Attachment, sweep: Sweep) -> Result<Arc<dyn Environment>> {
+    let environment = DockerEnvironment::opened(plan, attachment, sweep);
+    if let Err(error) = environment.refresh_home_files().await {
+        let _ = environment.cleanup(false).await;
+        return Err(error);
+    }
+    Ok(Arc::new(environment))
+}
+
+impl fmt::Debug for DockerBackend {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("DockerBackend").field("remote", &self.remote).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,199 @@
+//! Makes a container and starts it, with whatever the engine can give it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bollard::query_parameters::CreateContainerOptions;
+use sandbox_core::guest::Binary;
+use sandbox_core::{Error, ErrorKind, NoticeKind, Result, printable};
+
+use crate::abilities::Abilities;
+use crate::archive::Archive;
+use crate::image::Image;
+use crate::layout::{Mounted, WORKSPACE};
+use crate::main_process::{DOOR, Main};
+use crate::plan::Plan;
+use crate::reach::Attachment;
+use crate::request::Request;
+use crate::store::{RunFolder, cannot_write};
+use crate::{home_files, labels, purge, user};
+
+/// A running container of `image`, or `None` when another process has taken the name.
+///
+/// The work goes on if the caller is dropped, so that no container is left half made.
+pub(crate) async fn create(plan: &Arc<Plan>, image: Image, engine: Abilities) -> Result<Option<Attachment>> {
+    let plan = Arc::clone(plan);
+    let task = tokio::spawn(async move { create_degrading(&plan, &image, engine).await });
+    task.await
+        .map_err(|cause| Error::new(ErrorKind::Backend, format!("cannot create the container: {cause}")))?
+}
+
+/// Each further try has one ability fewer, so there are few.
+async fn create_degrading(plan: &Plan, image: &Image, mut engine: Abilities) -> Result<Option<Attachment>> {
+    let site = &plan.site;
+    let binary = Binary::select(&site.spec, &site.engine.version().await?.architecture)?;
+    let expected_to_see_files = engine.sees_files;
+    loop {
+        let mut attempt = Attempt::new(plan);
+        let error = match attempt.make(image, &engine, binary.as_ref()).await {
+            Ok(Some(attachment)) => {
+                for sentence in attempt.lost {
+                    site.notices.push(NoticeKind::Degraded, sentence);
+                }
+                if expected_to_see_files && !engine.sees_files {
+                    let message =
+                        "the engine cannot see this machine's files, so the sandbox keeps its own in volumes";
+                    site.notices.push(NoticeKind::Degraded, message);
+                }
+                engine.told_of_disk = true;
+                engine.remember(site);
+                return Ok(Some(attachment));
+            }
+            Ok(None) => {
+                attempt.run.remove();
+                return Ok(None);
+            }
+            Err(error) => error,
+        };
+        attempt.undo().await;
+        if !engine.learn(error.message(), &attempt.run.name) {
+            return Err(error);
+        }
+    }
+}
+
+/// One try, and all that it has made so far.
+struct Attempt<'a> {
+    plan: &'a Plan,
+    run: RunFolder,
+    id: Option<String>,
+    new_folders: Vec<PathBuf>,
+    has_new_volumes: bool,
+    lost: Vec<String>,
+}
+
+impl<'a> Attempt<'a> {
+    fn new(plan: &'a Plan) -> Self {
+        let run = plan.site.store.new_run_folder();
+        Self { plan, run, id: None, new_folders: Vec::new(), has_new_volumes: false, lost: Vec::new() }
+    }
+
+    async fn make(
+        &mut self,
+        image: &Image,
+        engine: &Abilities,
+        binary: Option<&Binary>,
+    ) -> Result<Option<Attachment>> {
+        let (plan, site, run) = (self.plan, &self.plan.site, self.run.clone());
+        run.make()?;
+        let main = match binary {
+            // SELinux forbids a container to connect to a socket of the host's.
+            Some(binary) if engine.sees_files && !engine.selinux && run.allows_programs() => {
+                run.install_guest(binary)?;
+                Main::Mounted
+            }
+            Some(_) => Main::Uploaded,
+            None => Main::Other,
+        };
+        let mut home_files = plan.shape.home_files.clone();
+        if engine.sees_files {
+            home_files.retain(|target, _| home_files::present(plan).any(|file| file.target == *target));
+            home_files::stage(plan, &run, &home_files)?;
+            self.make_folders()?;
+        } else {
+            if !home_files.is_empty() {
+                home_files::begin_copying(&run)?;
+            }
+            self.has_new_volumes = site.spec.keeps_files() && purge::volumes(site).await?.is_empty();
+        }
+
+        let request = Request { plan, engine, image, run: &run, main, home_files };
+        let (mut body, lost) = request.body()?;
+        plan.flags.apply(&mut body, site.engine.version().await?)?;
+        let options = CreateContainerOptions {
+            name: Some(labels::container_name(&plan.identity)),
+            platform: plan.flags.platform().unwrap_or_default().to_owned(),
+        };
+        let created =
+            match site.engine.call("create the container", |d| d.create_container(Some(options), body)).await
+            {
+                Err(error) if error.status() == Some(409) || error.says("already in use") => return Ok(None),
+                created => created.map_err(|error| with_next_step(error.into()))?,
+            };
+        let id = self.id.insert(created.id).clone();
+        self.lost = lost;
+        self.lost
+            .extend(created.warnings.iter().map(|text| format!("the engine warns: {}", printable(text))));
+
+        if let (Main::Uploaded, Some(binary)) = (main, binary) {
+            Archive::guest("", binary).upload(&site.engine, &id, DOOR).await?;
+        }
+        user::accommodate(plan, &id, &request.user(), engine.sees_files).await?;
+        let start = site.engine.call("start the container", |docker| docker.start_container(&id, None));
+        start.await.map_err(|error| with_next_step(error.into()))?;
+        let mut attachment =
+            Attachment { id, image: image.name.clone(), main, run: Some(run), started: None, link: None };
+        attachment.await_guest(plan).await?;
+        Ok(Some(attachment))
+    }
+
+    /// The engine would make missing folders too, but as root.
+    fn make_folders(&mut self) -> Result<()> {
+        for (target, mounted) in &self.plan.shape.mounts {
+            match mounted {
+                Mounted::Persistent { source } => {
+                    let folder = Path::new(source);
+                    let missing = folder.ancestors().take(2).filter(|folder| !folder.exists());
+                    self.new_folders.splice(..0, missing.map(Path::to_owned));
+                    fs::create_dir_all(folder).map_err(|cause| cannot_write(folder, &cause))?;
+                }
+                Mounted::User { source, .. } if target == WORKSPACE && self.is_missing_workspace(source) => {
+                    let message =
+                        format!("cannot mount {} as the workspace: it is no folder", printable(source));
+                    return Err(
+                        Error::new(ErrorKind::Config, message).with_hint("make it, or set `cwd` to another")
+                    );
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn is_missing_workspace(&self, source: &str) -> bool {
+        self.plan
+            .site
+            .spec
+            .workspace
+            .as_ref()
+            .is_some_and(|folder| folder == Path::new(source) && !folder.is_dir())
+    }
+
+    /// The error that led here matters more than any met on the way back.
+    async fn undo(&self) {
+        let site = &self.plan.site;
+        if let Some(id) = &self.id {
+            let _ = site.discard(id, None).await;
+        }
+        self.run.remove();
+        for folder in &self.new_folders {
+            // Only an empty folder goes, in case another process has begun to use it.
+            let _ = fs::remove_dir(folder);
+        }
+        if self.has_new_volumes {
+            let _ = purge::remove_volumes(site).await;
+        }
+    }
+}
+
+fn with_next_step(error: Error) -> Error {
+    if error.message().contains("executable file not found") {
+        return Error::new(ErrorKind::Image, error.message()).with_hint("use an image that has `sh`");
+    }
+    match error.kind() {
+        ErrorKind::Backend | ErrorKind::NotFound => error
+            .with_hint("check the image, limits, volumes and `docker_extra_args` in `sandbox config show`"),
+        _ => error,
+    }
+}

@@ -1,0 +1,169 @@
+//! Compares a container with the settings, and acts on what differs.
+
+use sandbox_core::{Error, ErrorKind, NoticeKind, OnDrift, Result, printable};
+
+use crate::abilities::Abilities;
+use crate::container::{Container, Phase};
+use crate::image::Image;
+use crate::limits::{self, Change};
+use crate::plan::Plan;
+use crate::shape::{Difference, Shape};
+use crate::{adopt, image, labels, usage, warm};
+
+/// All the ways in which a container differs from the settings.
+#[derive(Debug, Default)]
+pub(crate) struct Drift {
+    /// What only a new container mends.
+    pub(crate) fixed: Vec<Difference>,
+    /// What can change in place.
+    pub(crate) limits: Vec<Change>,
+}
+
+/// What an open does with the container that it found.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    /// It matches the settings, or does now.
+    Matches,
+    /// It is used although it differs.
+    Tolerated,
+    Replace,
+}
+
+impl Drift {
+    pub(crate) async fn of(plan: &Plan, container: &Container) -> Result<Self> {
+        let (site, mut drift) = (&plan.site, Self::default());
+        let (spec, host) = (&site.spec, &container.host);
+        if let Some(asked) = spec.image.named().filter(|asked| !image::is_same_name(asked, &container.image))
+            && Image::inspect(site, asked).await?.is_none_or(|image| !image.has_id(&container.image_id))
+        {
+            let text = format!("the image is {}, not {}", printable(&container.image), printable(asked));
+            drift.fixed.push(Difference::new(text, false));
+        }
+        drift.fixed.extend(shape_of(plan, container).await?.differences(&plan.shape));
+        if let Some(asked) = spec.limits.shm_bytes.filter(|&size| size > 0 && plan.flagged.shm_size.is_none())
+        {
+            let has = host.shm_size.unwrap_or_default().unsigned_abs();
+            if has != asked {
+                drift.fixed.push(Difference::new(format!("`docker_shm_size` is {has}, not {asked}"), false));
+            }
+        }
+        if limits::any_named(&spec.limits) {
+            let engine = Abilities::of(site).await?;
+            drift.limits = limits::changes(&spec.limits, &engine, &plan.flagged, host);
+            let has = limits::quota(host).unwrap_or_default() >> 20;
+            let applies = engine.disk && limits::quota(&plan.flagged).is_none();
+            if let Some(&asked) = spec.limits.disk_mb.named().filter(|&&asked| applies && asked != has) {
+                let weaker = asked > 0 && (has == 0 || has > asked);
+                drift.fixed.push(Difference::new(format!("`container_disk` is {has}, not {asked}"), weaker));
+            }
+        }
+        Ok(drift)
+    }
+
+    /// Updates the limits, and then decides as `docker_on_drift` says. A container that is refused
+    /// for a fixed setting is left exactly as it was.
+    pub(crate) async fn settle(mut self, plan: &Plan, container: &Container) -> Result<Verdict> {
+        let policy = plan.site.spec.on_drift;
+        let mut is_held_back = false;
+        if decide(policy, &self.fixed)? != Verdict::Replace && !self.limits.is_empty() {
+            is_held_back = self.update_limits(plan, container).await?;
+        }
+        let verdict = decide(policy, &self.fixed)?;
+        if verdict != Verdict::Matches {
+            let action = if verdict == Verdict::Replace { "replacing" } else { "reusing" };
+            let message = format!("{action} a sandbox that differs from the settings: {}", list(&self.fixed));
+            plan.site.notices.push(NoticeKind::Drift, message);
+        }
+        Ok(if is_held_back && verdict == Verdict::Matches { Verdict::Tolerated } else { verdict })
+    }
+
+    /// True when a limit was held back because more is in use.
+    async fn update_limits(&mut self, plan: &Plan, container: &Container) -> Result<bool> {
+        let site = &plan.site;
+        let engine = Abilities::of(site).await?;
+        let used = match container.phase {
+            Phase::Running | Phase::Paused => usage::sample(site, &container.id).await?.usage,
+            _ => sandbox_core::Usage::default(),
+        };
+        warm::distrust(site);
+        let mut is_held_back = false;
+        for change in std::mem::take(&mut self.limits) {
+            if change.is_below(&used) {
+                let message =
+                    format!("{change}, because more than that is in use; `sandbox reset` applies it");
+                site.notices.push(NoticeKind::Drift, message);
+                is_held_back = true;
+                continue;
+            }
+            let (id, body) = (&container.id, change.request(&engine));
+            match site.engine.call("update a limit", |docker| docker.update_container(id, body)).await {
+                Ok(()) => {
+                    let (key, amount) = (change.resource.key(), change.resource.show(change.to));
+                    site.notices
+                        .push(NoticeKind::Drift, format!("changed the sandbox's `{key}` to {amount}"));
+                }
+                // Podman before 5.1 has no such call.
+                Err(error) if engine.podman && matches!(error.status(), Some(404 | 405)) => {
+                    let text = format!("{change}, and this engine cannot change it in place");
+                    self.fixed.push(Difference::new(text, change.tightens()));
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(is_held_back)
+    }
+}
+
+/// The shape that `container` was made with.
+pub(crate) async fn shape_of(plan: &Plan, container: &Container) -> Result<Shape> {
+    if !container.is_ours() {
+        let image = Image::inspect(&plan.site, &container.image_id).await?.unwrap_or_default();
+        let mut shape = adopt::shape(container, plan, &image.env);
+        if container.user == image.user && plan.shape.host_user.is_none() {
+            shape.host_user = None;
+        }
+        return Ok(shape);
+    }
+    let is_known = container.label(labels::VERSION) == Some(labels::CURRENT_VERSION);
+    let label = container.label(labels::SHAPE).filter(|_| is_known);
+    let mut shape: Shape = label.and_then(|label| serde_json::from_str(label).ok()).ok_or_else(|| {
+        Error::new(ErrorKind::Drift, "the sandbox has labels that this release cannot read")
+            .with_hint("use the release that made it, or run `sandbox reset`")
+    })?;
+    shape.network |= !container.is_offline();
+    Ok(shape)
+}
+
+fn decide(policy: OnDrift, differences: &[Difference]) -> Result<Verdict> {
+    let problem = match policy {
+        _ if differences.is_empty() => return Ok(Verdict::Matches),
+        OnDrift::Recreate => return Ok(Verdict::Replace),
+        OnDrift::Reuse if !differences.iter().any(|one| one.weaker) => return Ok(Verdict::Tolerated),
+        OnDrift::Reuse => "is less isolated than the settings ask",
+        _ => "differs from the settings",
+    };
+    Err(Error::new(ErrorKind::Drift, format!("the existing sandbox {problem}: {}", list(differences)))
+        .with_hint(
+            "run `sandbox reset` to replace it (the persistent folders stay), or use another `--task`",
+        ))
+}
+
+fn list(differences: &[Difference]) -> String {
+    differences.iter().map(|one| one.text.as_str()).collect::<Vec<_>>().join("; ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_policy_decides_except_that_reuse_refuses_weaker_isolation() {
+        let (harmless, weaker) = (Difference::new("a", false), Difference::new("b", true));
+        let cases = [vec![], vec![harmless.clone()], vec![harmless, weaker]];
+        let verdicts = |policy| cases.each_ref().map(|differences| decide(policy, differences).ok());
+        let (matches, replace) = (Some(Verdict::Matches), Some(Verdict::Replace));
+        assert_eq!(verdicts(OnDrift::Error), [matches, None, None]);
+        assert_eq!(verdicts(OnDrift::Reuse), [matches, Some(Verdict::Tolerated), None]);
+        assert_eq!(verdicts(OnDrift::Recreate), [matches, replace, replace]);
+    }
+}

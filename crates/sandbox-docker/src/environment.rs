@@ -1,0 +1,171 @@
+//! One open container.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+use sandbox_core::guest::Link;
+use sandbox_core::{Description, Environment, Error, ErrorKind, NoticeKind, Process, Result, Spawn, Spec};
+
+use crate::container::Phase;
+use crate::main_process::{Main, Ownership};
+use crate::plan::Plan;
+use crate::reach::Attachment;
+use crate::reaper::Sweep;
+use crate::reconcile::{RESTARTED, Reconciler};
+use crate::site::Site;
+use crate::{exec, home_files, layout};
+
+/// In a tmpfs, so that the plain driver's shell state goes with the container's processes.
+const RUNTIME_DIR: &str = "/tmp/.sandbox";
+
+pub(crate) struct DockerEnvironment {
+    site: Site,
+    /// `None` in a handle from `attach`, which never makes or starts a container.
+    plan: Option<Arc<Plan>>,
+    attachment: Mutex<Attachment>,
+    ownership: Mutex<Option<Ownership>>,
+    sweep: Sweep,
+    /// Held through a recovery or a removal, so that neither undoes the other.
+    changing: tokio::sync::Mutex<()>,
+    removed: AtomicBool,
+}
+
+impl DockerEnvironment {
+    pub(crate) fn opened(plan: Arc<Plan>, attachment: Attachment, sweep: Sweep) -> Self {
+        let attached = Self::attached(plan.site.clone(), attachment);
+        let opened = Self { plan: Some(plan), sweep, ..attached };
+        opened.take_ownership();
+        opened
+    }
+
+    pub(crate) fn attached(site: Site, attachment: Attachment) -> Self {
+        Self {
+            site,
+            plan: None,
+            attachment: Mutex::new(attachment),
+            ownership: Mutex::default(),
+            sweep: Sweep::default(),
+            changing: tokio::sync::Mutex::default(),
+            removed: AtomicBool::new(false),
+        }
+    }
+
+    fn is_private(&self) -> bool {
+        self.plan.as_ref().is_some_and(|plan| plan.is_private())
+    }
+
+    /// A guest knows its owner by the link. A shell loop needs telling.
+    fn take_ownership(&self) {
+        let attachment = lock(&self.attachment);
+        if self.is_private() && attachment.main == Main::Other {
+            *lock(&self.ownership) = Some(Ownership::hold(self.site.engine.clone(), attachment.id.clone()));
+        }
+    }
+
+    fn check_open(&self) -> Result<()> {
+        if self.removed.load(Ordering::Relaxed) {
+            return Err(Error::new(ErrorKind::Closed, "the sandbox was removed").with_hint("open it again"));
+        }
+        Ok(())
+    }
+
+    fn id(&self) -> String {
+        lock(&self.attachment).id.clone()
+    }
+
+    /// Brings the credentials, and on an engine that gets copies all the home's files, up to date.
+    pub(crate) async fn refresh_home_files(&self) -> Result<()> {
+        let run = lock(&self.attachment).run.clone();
+        let (Some(plan), Some(run)) = (&self.plan, run) else { return Ok(()) };
+        if plan.shape.home_files.is_empty() {
+            return Ok(());
+        }
+        home_files::refresh_staged(plan, &run)?;
+        home_files::copy_changes(plan, &run, &self.id()).await
+    }
+}
+
+#[async_trait]
+impl Environment for DockerEnvironment {
+    fn describe(&self) -> Description {
+        let mut description = Description::new(crate::NAME, self.id(), RUNTIME_DIR);
+        description.default_cwd =
+            self.plan.as_ref().map_or(layout::HOME.to_owned(), |plan| plan.default_cwd());
+        description.capabilities.force_remove = true;
+        description.capabilities.isolated = true;
+        description
+    }
+
+    async fn spawn(&self, request: Spawn) -> Result<Process> {
+        self.check_open()?;
+        let id = self.id();
+        // With no guest to tell of a restart, only the start time shows one.
+        let started = self
+            .site
+            .inspect(&id)
+            .await?
+            .filter(|now| now.phase == Phase::Running)
+            .and_then(|now| now.started);
+        if let Some(started) = started
+            && lock(&self.attachment).started.replace(started).is_some_and(|before| before != started)
+        {
+            self.site.notices.push(NoticeKind::Restarted, RESTARTED);
+        }
+        exec::start_watched(&self.site, &id, started, request).await
+    }
+
+    async fn connect(&self, spec: &Spec) -> Result<Option<Link>> {
+        self.check_open()?;
+        let attachment = lock(&self.attachment).take();
+        attachment.connect(&self.site, spec).await
+    }
+
+    #[tracing::instrument(level = "debug", skip_all)]
+    async fn recover(&self) -> Result<()> {
+        let _changing = self.changing.lock().await;
+        self.check_open()?;
+        let Some(plan) = &self.plan else { return Ok(()) };
+        let before = lock(&self.attachment).take();
+        let mut now = Box::pin(Reconciler::new(plan, None).keeping_image(before.image).run(true)).await?;
+        now.restore_guest(&self.site, true).await?;
+        let is_replaced = now.id != before.id;
+        if is_replaced {
+            let kept =
+                if self.site.spec.keeps_files() { "only /root and /workspace are" } else { "nothing is" };
+            let message =
+                format!("the sandbox's container was gone and this is a fresh one: {kept} left of it");
+            self.site.notices.push(NoticeKind::Replaced, message);
+            if plan.is_private() {
+                before.run.inspect(crate::store::RunFolder::remove);
+            }
+        } else if now.started.is_some() && before.started.is_some_and(|started| Some(started) != now.started)
+        {
+            self.site.notices.push(NoticeKind::Restarted, RESTARTED);
+        }
+        *lock(&self.attachment) = now.take();
+        if is_replaced {
+            self.take_ownership();
+        }
+        self.refresh_home_files().await
+    }
+
+    #[tracing::instrument(level = "debug", skip(self))]
+    async fn cleanup(&self, force_remove: bool) -> Result<()> {
+        let remove = async {
+            let _changing = self.changing.lock().await;
+            let Attachment { id, run, .. } = lock(&self.attachment).take();
+            if !force_remove && !self.is_private() {
+                return Ok(());
+            }
+            self.removed.store(true, Ordering::Relaxed);
+            lock(&self.ownership).take();
+            self.site.discard(&id, run.as_ref()).await
+        };
+        tokio::join!(remove, self.sweep.finish()).0
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,64 @@
+//! Everything about an open that is settled before the engine is asked anything.
+
+use bollard::models::HostConfig;
+use sandbox_core::{Error, ErrorKind, Identity, Result, Sharing, is_variable_name, printable};
+
+use crate::labels::digest;
+use crate::run_flags::RunFlags;
+use crate::shape::{self, Shape};
+use crate::site::Site;
+use crate::{HostEnv, layout};
+
+pub(crate) struct Plan {
+    pub(crate) site: Site,
+    /// The container's identity. A private one has its own, while its folders remain the task's.
+    pub(crate) identity: Identity,
+    pub(crate) flags: RunFlags,
+    /// The part of the host configuration that the flags set.
+    pub(crate) flagged: HostConfig,
+    pub(crate) shape: Shape,
+}
+
+impl Plan {
+    pub(crate) fn new(site: Site, host: &HostEnv) -> Result<Self> {
+        let spec = &site.spec;
+        let flags = RunFlags::parse(&spec.extra_args, spec.network, host)?;
+        if let Some((name, _)) = spec.env.iter().find(|(n, v)| !is_variable_name(n) || v.contains('\0')) {
+            let message = format!("`{}` in `docker_env` cannot be a variable", printable(name));
+            return Err(Error::new(ErrorKind::Config, message)
+                .with_hint("use letters, digits and `_` in the name, and no NUL in the value"));
+        }
+        let ids = || (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
+        let shape = Shape {
+            network: spec.network,
+            host_user: spec.run_as_host_user.then(ids).map(|(uid, gid)| format!("{uid}:{gid}")),
+            entrypoint: spec.use_entrypoint,
+            mounts: layout::mounts(spec, &flags, &site.store.task_folder(&spec.identity))?,
+            home_files: layout::home_files(spec, &flags)?,
+            env: spec.env.iter().map(|(name, value)| (name.clone(), digest(value))).collect(),
+            flags: shape::field_digests(flags.requested()),
+        };
+        let identity = match spec.sharing {
+            Sharing::Shared => spec.identity.clone(),
+            _ => spec.identity.unique(),
+        };
+        let flagged = flags.requested().host_config.clone().unwrap_or_default();
+        Ok(Self { site, identity, flags, flagged, shape })
+    }
+
+    pub(crate) fn is_private(&self) -> bool {
+        self.site.spec.sharing != Sharing::Shared
+    }
+
+    /// Whether an entrypoint comes before the main process: the image's, or one that a flag names.
+    pub(crate) fn has_entrypoint(&self) -> bool {
+        let flagged = self.flags.requested().entrypoint.as_ref();
+        flagged.map_or(self.shape.entrypoint, |words| words.iter().any(|word| !word.is_empty()))
+    }
+
+    /// Where a new shell session starts unless the settings say.
+    pub(crate) fn default_cwd(&self) -> String {
+        let usual = if self.site.spec.workspace.is_some() { layout::WORKSPACE } else { layout::HOME };
+        self.flags.requested().working_dir.as_deref().unwrap_or(usual).to_owned()
+    }
+}

@@ -1,0 +1,167 @@
+//! Deletes a task's persistent folders, or the volumes that stand in for them.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
+use bollard::query_parameters::RemoveVolumeOptions;
+use futures_util::TryStreamExt;
+use sandbox_core::{Error, ErrorKind, NoticeKind, Result, printable};
+
+use crate::image::Image;
+use crate::layout::{self, PERSISTENT};
+use crate::site::Site;
+use crate::store::Shelf;
+use crate::{labels, warm};
+
+const EMPTY_LIMIT: Duration = Duration::from_secs(600);
+/// `rm` follows no link. A pattern that matches nothing is a missing file, which `-f` passes over.
+const EMPTY: &str = "rm -rf /purge/* /purge/.[!.]* /purge/..?*";
+
+/// Deletes what the task keeps, and says whether there was anything. Its container is gone already,
+/// and had `image`.
+pub(crate) async fn purge(site: &Site, image: Option<&str>) -> Result<bool> {
+    let task_folder = site.store.task_folder(&site.spec.identity);
+    let is_mounted = |source: &String| Path::new(source).starts_with(&task_folder);
+    for user in site.list(&[]).await? {
+        if user.mounts.iter().filter_map(|mount| mount.source.as_ref()).any(is_mounted) {
+            let task = printable(user.task());
+            return Err(Error::new(
+                ErrorKind::Backend,
+                format!("the sandbox of task {task} uses these folders"),
+            )
+            .with_hint("remove that one first"));
+        }
+    }
+    let had_volumes = remove_volumes(site).await?;
+    let found = fs::symlink_metadata(&task_folder).ok();
+    if found.as_ref().is_some_and(fs::Metadata::is_dir) {
+        let earlier = warm::Record::of(site).map(|record| record.image);
+        let images = [image, earlier.as_deref(), Some(site.spec.image.get())];
+        for (folder, _) in PERSISTENT {
+            remove_folder(site, &task_folder.join(folder), &images).await?;
+        }
+        // It stays if anything else is in it.
+        let _ = fs::remove_dir(&task_folder);
+    } else if found.is_some() {
+        fs::remove_file(&task_folder).map_err(|cause| cannot_delete(&task_folder, &cause))?;
+    }
+    site.store.forget(Shelf::Tasks, &site.spec.identity.hash());
+    Ok(had_volumes || found.is_some())
+}
+
+/// The task's volumes that exist.
+pub(crate) async fn volumes(site: &Site) -> Result<Vec<String>> {
+    let mut found = Vec::new();
+    for (folder, _) in PERSISTENT {
+        let name = labels::volume_name(&site.spec.identity, folder);
+        match site.engine.call("inspect a volume", |docker| docker.inspect_volume(&name)).await {
+            Ok(_) => found.push(name),
+            Err(error) if error.status() == Some(404) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(found)
+}
+
+/// The engine refuses to remove one that a container uses.
+pub(crate) async fn remove_volumes(site: &Site) -> Result<bool> {
+    let names = volumes(site).await?;
+    for name in &names {
+        let options = None::<RemoveVolumeOptions>;
+        site.engine.call("remove a volume", |docker| docker.remove_volume(name, options)).await?;
+    }
+    Ok(!names.is_empty())
+}
+
+async fn remove_folder(site: &Site, folder: &Path, images: &[Option<&str>]) -> Result<()> {
+    if let Some(mount) = users_mount_in(site, folder) {
+        let message =
+            format!("kept {}, because your own mount {} is in it", folder.display(), mount.display());
+        site.notices.push(NoticeKind::Files, printable(&message));
+        return Ok(());
+    }
+    let remove = || {
+        let folder = folder.to_owned();
+        // This removes a link itself, and never what it points to.
+        async { tokio::task::spawn_blocking(|| fs::remove_dir_all(folder)).await? }
+    };
+    let mut removed = remove().await;
+    if removed.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::PermissionDenied)
+        && !folder.is_symlink()
+    {
+        for name in images.iter().flatten() {
+            if Image::inspect(site, name).await?.is_some() {
+                empty_as_root(site, folder, name).await?;
+                removed = remove().await;
+                break;
+            }
+        }
+    }
+    match removed {
+        Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(cannot_delete(folder, &cause)),
+        _ => Ok(()),
+    }
+}
+
+/// A source of one of the user's volumes, or a mount point of the host's, in or at `folder`.
+fn users_mount_in(site: &Site, folder: &Path) -> Option<PathBuf> {
+    let folder = folder.canonicalize().ok().filter(|_| !folder.is_symlink())?;
+    let table = fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
+    let mount_points =
+        table.lines().filter_map(|line| line.split(' ').nth(4)).map(unescape).map(PathBuf::from);
+    let sources = site.spec.volumes.iter().map(|volume| PathBuf::from(&volume.source));
+    let sources = sources.chain(site.spec.workspace.clone()).filter(|source| source.is_absolute());
+    sources
+        .filter_map(|source| source.canonicalize().ok())
+        .chain(mount_points)
+        .find(|path| path.starts_with(&folder))
+}
+
+/// The kernel writes these four characters in octal in its table of mounts.
+fn unescape(path: &str) -> String {
+    path.replace(r"\040", " ").replace(r"\011", "\t").replace(r"\012", "\n").replace(r"\134", r"\")
+}
+
+/// Empties `folder` from a container that sees nothing else, since root in a sandbox made its files.
+async fn empty_as_root(site: &Site, folder: &Path, image: &str) -> Result<()> {
+    let mount = Mount {
+        typ: Some(MountType::BIND),
+        source: Some(layout::text(folder)?),
+        target: Some("/purge".to_owned()),
+        ..Mount::default()
+    };
+    let words = |words: &[&str]| Some(words.iter().map(|&word| word.to_owned()).collect());
+    let body = ContainerCreateBody {
+        image: Some(image.to_owned()),
+        user: Some("0:0".to_owned()),
+        entrypoint: words(&["sh", "-c", EMPTY]),
+        host_config: Some(HostConfig {
+            mounts: Some(vec![mount]),
+            network_mode: Some("none".to_owned()),
+            cap_drop: words(&["ALL"]),
+            cap_add: words(&["DAC_OVERRIDE", "FOWNER"]),
+            security_opt: words(&["no-new-privileges"]),
+            auto_remove: Some(true),
+            ..HostConfig::default()
+        }),
+        ..ContainerCreateBody::default()
+    };
+    let action = "delete root's files in the persistent folders";
+    let id = site.engine.call(action, |docker| docker.create_container(None, body)).await?.id;
+    let started = site.engine.call(action, |docker| docker.start_container(&id, None)).await;
+    if started.is_ok() {
+        // What is left in the folder shows whether it worked.
+        let wait = |docker| bollard::Docker::wait_container(docker, &id, None).try_collect::<Vec<_>>();
+        let _ = site.engine.call_within(EMPTY_LIMIT, action, wait).await;
+    }
+    site.discard(&id, None).await?;
+    Ok(started?)
+}
+
+fn cannot_delete(path: &Path, cause: &io::Error) -> Error {
+    Error::io(format_args!("delete {}", path.display()), cause)
+        .with_hint("set `docker_image` to an image that the engine has and try again, or delete it as root")
+}

@@ -1,0 +1,314 @@
+//! Gets from whatever the engine has to one running container.
+//!
+//! Other processes may be doing the same, and users may stop, pause or remove the container at any
+//! moment. So each round looks afresh and takes one step, and every step names the container by id.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::{TimeDelta, Utc};
+use sandbox_core::{Error, ErrorKind, NoticeKind, Result};
+
+use crate::abilities::Abilities;
+use crate::container::{Container, Phase};
+use crate::drift::{self, Drift, Verdict};
+use crate::image::Image;
+use crate::layout::HOME;
+use crate::pace::Pace;
+use crate::plan::Plan;
+use crate::reach::Attachment;
+use crate::reaper::Sweep;
+use crate::store::Shelf;
+use crate::{create, home_files, labels, user, warm};
+
+/// How long other processes may keep the container in flux.
+const LIMIT: Duration = Duration::from_secs(30);
+/// How long a container that another process is making or removing is left to that process.
+const COURTESY: Duration = Duration::from_secs(3);
+/// Bounds the rounds that act rather than wait, as when two settings keep replacing each other.
+const MOST_ACTIONS: u32 = 8;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Attach,
+    Unpause,
+    Start,
+    Wait,
+    SetAside,
+}
+
+fn next_step(phase: Phase, waited: Duration) -> Step {
+    match phase {
+        Phase::Running => Step::Attach,
+        Phase::Paused => Step::Unpause,
+        Phase::Changing | Phase::Removing => Step::Wait,
+        Phase::Created | Phase::Dead if waited < COURTESY => Step::Wait,
+        Phase::Exited | Phase::Created => Step::Start,
+        Phase::Dead => Step::SetAside,
+    }
+}
+
+/// Whether a failure to start lies with the container, so that a fresh one may work. Anything
+/// else may pass, and is no reason to give up the container's files.
+fn is_lasting(error: &Error) -> bool {
+    const PASSING: [&str; 5] =
+        ["no space left", "cannot allocate", "temporarily", "too many open", "deadline"];
+    const LASTING: [&str; 7] = [
+        "oci runtime",
+        "no such file",
+        "not found",
+        "does not exist",
+        "not a directory",
+        "unable to find",
+        "rwlayer",
+    ];
+    let message = error.message().to_lowercase();
+    let says = |words: &[&str]| words.iter().any(|word| message.contains(word));
+    match error.kind() {
+        ErrorKind::Image => true,
+        ErrorKind::NotRunning | ErrorKind::NoAnswer | ErrorKind::NotInstalled => false,
+        _ => says(&LASTING) && !says(&PASSING),
+    }
+}
+
+/// One run of the loop.
+pub(crate) struct Reconciler<'a> {
+    plan: &'a Arc<Plan>,
+    /// The image of the container that is being replaced. It is kept unless another is named.
+    earlier_image: Option<String>,
+    /// An image that is at hand already.
+    image: Option<Image>,
+    /// The container that could not be started, and why.
+    set_aside: Option<(Container, Error)>,
+    sweep: Option<&'a Sweep>,
+}
+
+impl<'a> Reconciler<'a> {
+    /// `sweep` is begun unless the container is found running.
+    pub(crate) fn new(plan: &'a Arc<Plan>, sweep: Option<&'a Sweep>) -> Self {
+        Self { plan, earlier_image: None, image: None, set_aside: None, sweep }
+    }
+
+    pub(crate) fn keeping_image(self, name: String) -> Self {
+        Self { earlier_image: Some(name), ..self }
+    }
+
+    pub(crate) fn with_image(self, image: Image) -> Self {
+        Self { image: Some(image), ..self }
+    }
+
+    /// Without `look_first` it goes straight to a create, as befits a name that nobody else knows.
+    pub(crate) async fn run(mut self, look_first: bool) -> Result<Attachment> {
+        let site = &self.plan.site;
+        let result = self.rounds(look_first).await;
+        match (self.set_aside, &result) {
+            (Some((old, why)), Ok(_)) => {
+                let name = labels::set_aside_name(&self.plan.identity, old.short_id());
+                let message = format!(
+                    "the sandbox could not be started and is a fresh one; the old container is kept as {name}: {}",
+                    why.message()
+                );
+                site.notices.push(NoticeKind::Replaced, message);
+            }
+            // A fresh one is no better, so the fault was not the old one's.
+            (Some((old, _)), Err(_)) => drop(site.rename(&old.id, &old.name).await),
+            (None, _) => {}
+        }
+        result
+    }
+
+    async fn rounds(&mut self, mut look: bool) -> Result<Attachment> {
+        let plan = self.plan;
+        let (mut pace, mut actions) = (Pace::new(LIMIT), 0);
+        while actions < MOST_ACTIONS {
+            let found = if look { plan.site.find(&plan.identity).await? } else { None };
+            look = true;
+            let step = found.as_ref().map(|container| next_step(container.phase, pace.waited()));
+            if let Some(sweep) = self.sweep.filter(|_| step != Some(Step::Attach)) {
+                sweep.begin(&plan.site, &plan.identity);
+            }
+            tracing::debug!(?step, "reconciling");
+            let ready = match found.zip(step) {
+                None => self.create().await?,
+                Some((_, Step::Wait)) => None,
+                Some((container, step)) => {
+                    actions += 1;
+                    self.advance(container, step).await?
+                }
+            };
+            if let Some((attachment, verdict)) = ready {
+                if !plan.is_private() {
+                    warm::remember(plan, &attachment, verdict == Verdict::Matches);
+                }
+                return Ok(attachment);
+            }
+            if !pace.wait().await {
+                break;
+            }
+        }
+        let name = labels::container_name(&plan.identity);
+        Err(Error::new(
+            ErrorKind::NoAnswer,
+            format!("the container {name} does not settle in a running state"),
+        )
+        .with_hint("see what else is changing it, or run `sandbox reset`"))
+    }
+
+    async fn create(&mut self) -> Result<Option<(Attachment, Verdict)>> {
+        let plan = self.plan;
+        let (image, engine) = tokio::try_join!(self.image(), Abilities::of(&plan.site))?;
+        Ok(create::create(plan, image, engine).await?.map(|made| (made, Verdict::Matches)))
+    }
+
+    async fn image(&mut self) -> Result<Image> {
+        if let Some(image) = &self.image {
+            return Ok(image.clone());
+        }
+        let image = Image::obtain(self.plan, self.earlier_image.as_deref()).await?;
+        Ok(self.image.insert(image).clone())
+    }
+
+    async fn advance(&mut self, container: Container, step: Step) -> Result<Option<(Attachment, Verdict)>> {
+        let (plan, site) = (self.plan, &self.plan.site);
+        if container.is_private() && !plan.is_private() {
+            return Err(Error::new(
+                ErrorKind::AlreadyExists,
+                "that task is another process's private sandbox",
+            )
+            .with_hint("use another `--task`"));
+        }
+        self.earlier_image = Some(container.image.clone());
+        if step == Step::SetAside {
+            let why = Error::new(ErrorKind::Backend, "the engine calls it dead");
+            return self.put_aside(container, why).await.map(|()| None);
+        }
+        let verdict = Drift::of(plan, &container).await?.settle(plan, &container).await?;
+        if verdict == Verdict::Replace {
+            // A mistyped image must not cost the container.
+            self.image().await?;
+            return site.discard(&container.id, site.run_folder(&container).as_ref()).await.map(|()| None);
+        }
+        let mut attachment = Attachment::to(site, &container);
+        let done = match step {
+            Step::Start => start(plan, &container, &mut attachment).await,
+            Step::Unpause => match site.unpause(&container.id).await {
+                Ok(()) => greet(plan, &container, &mut attachment).await,
+                Err(error) => Err(error.into()),
+            },
+            _ => greet(plan, &container, &mut attachment).await,
+        };
+        let Err(error) = done else {
+            announce(plan, &container).await?;
+            return Ok(Some((attachment, verdict)));
+        };
+        // If the container has moved on meanwhile, the error only says that another process was faster.
+        match site.inspect(&container.id).await? {
+            Some(now) if now.phase == container.phase && !now.is_set_aside() => {
+                if step != Step::Start || !is_lasting(&error) {
+                    return Err(error);
+                }
+                self.put_aside(now, error).await.map(|()| None)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    async fn put_aside(&mut self, container: Container, why: Error) -> Result<()> {
+        let site = &self.plan.site;
+        if container.phase == Phase::Created {
+            // It never ran, so it holds nothing.
+            return site.discard(&container.id, site.run_folder(&container).as_ref()).await;
+        }
+        let name = labels::set_aside_name(&self.plan.identity, container.short_id());
+        match site.rename(&container.id, &name).await {
+            Ok(()) => self.set_aside = Some((container, why)),
+            Err(_) if site.inspect(&container.id).await?.is_none_or(|now| now.is_set_aside()) => {}
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+}
+
+async fn start(plan: &Plan, container: &Container, attachment: &mut Attachment) -> Result<()> {
+    let site = &plan.site;
+    attachment.restore_guest(site, false).await?;
+    let sees_files = container.mount_on(HOME).is_none_or(|home| home.typ.as_deref() == Some("bind"));
+    if let Some(run) = attachment.run.as_ref().filter(|run| site.may_be_local && !run.copy_list().exists()) {
+        run.make()?;
+        home_files::stage(plan, run, &drift::shape_of(plan, container).await?.home_files)?;
+    }
+    if container.phase == Phase::Created && container.is_ours() {
+        user::accommodate(plan, &container.id, &container.user, sees_files).await?;
+    }
+    site.engine.call("start the container", |docker| docker.start_container(&container.id, None)).await?;
+    site.store.forget(Shelf::Stopped, &container.id);
+    attachment.started = None;
+    attachment.await_guest(plan).await?;
+    if container.phase == Phase::Exited {
+        site.notices.push(NoticeKind::Restarted, RESTARTED);
+    }
+    Ok(())
+}
+
+pub(crate) const RESTARTED: &str = "the sandbox had stopped and was started again: its files are there, \
+     but not its processes, its shell state or what was in a tmpfs such as /tmp";
+
+/// Rings a running container. The guest of one that has only just started may not be listening yet.
+async fn greet(plan: &Plan, container: &Container, attachment: &mut Attachment) -> Result<()> {
+    let youth = TimeDelta::seconds(if plan.has_entrypoint() { 60 } else { 5 });
+    if container.started.is_some_and(|started| Utc::now() - started < youth) {
+        return attachment.await_guest(plan).await;
+    }
+    attachment.ring(&plan.site).await;
+    Ok(())
+}
+
+/// Gives the notices that are due once for a container that was found rather than made.
+async fn announce(plan: &Plan, container: &Container) -> Result<()> {
+    let site = &plan.site;
+    if container.is_ours() {
+        home_files::report_late(plan, &drift::shape_of(plan, container).await?.home_files);
+    } else if warm::Record::of(site).is_none_or(|record| record.id != container.id) {
+        let name = sandbox_core::printable(&container.name);
+        site.notices
+            .push(NoticeKind::Adopted, format!("adopted the container {name}, which Hermes Agent made"));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_state_has_a_step_and_only_passing_ones_are_waited_out() {
+        let cases = [
+            (Phase::Running, Step::Attach, Step::Attach),
+            (Phase::Paused, Step::Unpause, Step::Unpause),
+            (Phase::Exited, Step::Start, Step::Start),
+            (Phase::Created, Step::Wait, Step::Start),
+            (Phase::Changing, Step::Wait, Step::Wait),
+            (Phase::Removing, Step::Wait, Step::Wait),
+            (Phase::Dead, Step::Wait, Step::SetAside),
+        ];
+        for (phase, at_first, later) in cases {
+            assert_eq!([next_step(phase, Duration::ZERO), next_step(phase, COURTESY)], [at_first, later]);
+        }
+    }
+
+    #[test]
+    fn only_a_fault_of_the_container_itself_is_lasting() {
+        let cases = [
+            (ErrorKind::Backend, "OCI runtime create failed: not a directory", true),
+            (ErrorKind::Backend, "network 1f2e not found", true),
+            (ErrorKind::Backend, "unable to find user app: no matching entries", true),
+            (ErrorKind::Backend, "OCI runtime create failed: no space left on device", false),
+            (ErrorKind::Backend, "Bind for 0.0.0.0:80 failed: port is already allocated", false),
+            (ErrorKind::Backend, "internal server error", false),
+            (ErrorKind::NotRunning, "no such file or directory", false),
+        ];
+        for (kind, message, expected) in cases {
+            assert_eq!(is_lasting(&Error::new(kind, message)), expected, "{message}");
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Describes a sandbox, and checks what an open needs. Neither changes or pulls anything.
+
+use bollard::models::HostConfig;
+use sandbox_core::guest::Binary;
+use sandbox_core::{Check, Driver, DriverChoice, Result, Status, printable};
+
+use crate::abilities::Abilities;
+use crate::container::{Container, Phase};
+use crate::drift::Drift;
+use crate::image::Image;
+use crate::main_process::Main;
+use crate::plan::Plan;
+use crate::site::Site;
+use crate::{limits, usage};
+
+/// `plan` is an error when the settings are at fault, which is then the drift.
+pub(crate) async fn status(site: &Site, plan: Result<Plan>, container: &Container) -> Result<Status> {
+    let mut status = Status::new(container.summary());
+    status.limits = limits::in_force(&container.host);
+    let architecture = &site.engine.version().await?.architecture;
+    let has_guest = match Main::of(container) {
+        _ if site.spec.driver == DriverChoice::Plain => false,
+        Main::Other => Binary::select(&site.spec, architecture).is_ok_and(|binary| binary.is_some()),
+        _ => true,
+    };
+    status.driver = Some(if has_guest { Driver::Guest } else { Driver::Plain });
+    if matches!(container.phase, Phase::Running | Phase::Paused) {
+        // An engine without cgroups has no figures, and the rest is still worth showing.
+        status.usage = usage::measure(site, &container.id).await.unwrap_or_default();
+    }
+    if !container.is_private() {
+        status.drift = drift(plan, container).await.unwrap_or_else(|error| vec![error.message().to_owned()]);
+    }
+    Ok(status)
+}
+
+async fn drift(plan: Result<Plan>, container: &Container) -> Result<Vec<String>> {
+    let Drift { fixed, limits } = Drift::of(&plan?, container).await?;
+    Ok(fixed.into_iter().map(|one| one.text).chain(limits.iter().map(ToString::to_string)).collect())
+}
+
+pub(crate) async fn diagnose(site: &Site, plan: Result<Plan>) -> Vec<Check> {
+    let (version, mut engine) = match tokio::try_join!(site.engine.version(), Abilities::of(site)) {
+        Ok(found) => found,
+        Err(error) => return vec![Check::failed("engine", &error)],
+    };
+    let files = if engine.sees_files { "shares this machine's files" } else { "keeps files in volumes" };
+    let (product, release, endpoint) =
+        (&version.product, printable(&version.release), site.engine.endpoint());
+    let mut checks = vec![Check::ok("engine", format!("{product} {release} at {endpoint}, which {files}"))];
+    let container = site.find(&site.spec.identity).await.ok().flatten();
+    checks.push(check_image(site, container.as_ref()).await);
+    checks.push(match Binary::select(&site.spec, &version.architecture) {
+        Ok(Some(_)) => Check::ok("guest", format!("there is a guest for {}", version.architecture)),
+        Ok(None) if site.spec.driver == DriverChoice::Plain => {
+            Check::ok("guest", "the plain driver needs none")
+        }
+        Ok(None) => Check::warning(
+            "guest",
+            format!(
+                "there is no guest for {}, so commands use the slower plain driver",
+                version.architecture
+            ),
+            "set `guest_path` to a build for it",
+        ),
+        Err(error) => Check::failed("guest", &error),
+    });
+
+    engine.told_of_disk = false;
+    let flagged = plan.as_ref().map(|plan| plan.flagged.clone()).unwrap_or_default();
+    let lost = limits::apply(&site.spec.limits, &engine, &flagged, &mut HostConfig::default());
+    if lost.is_empty() {
+        checks.push(Check::ok("limits", "the engine can apply every limit"));
+    }
+    let hint = "lower that setting or set it to 0, or use an engine that can apply it";
+    checks.extend(lost.into_iter().map(|sentence| Check::warning("limits", sentence, hint)));
+
+    match (&plan, container) {
+        (Err(error), _) => checks.push(Check::failed("settings", error)),
+        (Ok(_), Some(container)) => match drift(plan, &container).await {
+            Ok(drift) if drift.is_empty() => checks.push(Check::ok("sandbox", "it matches the settings")),
+            Ok(drift) => checks.push(Check::warning("sandbox", drift.join("; "), "run `sandbox reset`")),
+            Err(error) => checks.push(Check::failed("sandbox", &error)),
+        },
+        (Ok(_), None) => {}
+    }
+    checks
+}
+
+async fn check_image(site: &Site, container: Option<&Container>) -> Check {
+    let setting = &site.spec.image;
+    let name = setting.named().or(container.map(|container| &container.image)).unwrap_or(setting.get());
+    match Image::inspect(site, name).await {
+        Ok(Some(_)) => Check::ok("image", format!("the engine has {name}")),
+        Ok(None) => Check::warning(
+            "image",
+            format!("the engine does not have {name}, so the first command must pull it"),
+            "pull it now, or set `docker_image` to another",
+        ),
+        Err(error) => Check::failed("image", &error),
+    }
+}
