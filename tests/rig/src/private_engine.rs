@@ -15,7 +15,7 @@ use crate::{Engine, PATIENCE, Result, is_root, poll};
 /// Runs the keeper, and then removes what could not go while its namespaces lived. `rmdir` leaves a
 /// control group that anybody still uses.
 const JANITOR: &str = r#"PATH=$PATH:/usr/sbin:/sbin
-unshare --net --mount --propagation slave sh -c "$0" keeper "$1" "$2"
+unshare --net --mount --propagation slave sh -c "$0" keeper "$@"
 [ "$1" = docker ] && group=${2##*/} || group=libpod_parent
 for root in /sys/fs/cgroup /sys/fs/cgroup/*; do rmdir "$root/$group"/*/ "$root/$group"; done 2>/dev/null
 rm -rf --one-file-system "$2""#;
@@ -32,19 +32,24 @@ pub struct PrivateEngine {
 impl PrivateEngine {
     /// Starts `dockerd`.
     pub fn docker() -> Result<Self> {
-        Self::new("docker")
+        Self::docker_with(&[])
     }
 
-    /// Starts Podman's Docker-compatible service.
+    /// Starts `dockerd`, with more flags.
+    pub fn docker_with(flags: &[&str]) -> Result<Self> {
+        Self::new("docker", flags)
+    }
+
+    /// Starts Podman's Docker-compatible service. It trusts a registry at `127.0.0.1:5000`.
     pub fn podman() -> Result<Self> {
-        Self::new("podman")
+        Self::new("podman", &[])
     }
 
-    fn new(kind: &str) -> Result<Self> {
+    fn new(kind: &str, flags: &[&str]) -> Result<Self> {
         if !is_root() {
             return Err(format!("only root can start a private {kind} engine").into());
         }
-        let mut keeper = Keeper::new(kind)?;
+        let mut keeper = Keeper::new(kind, flags)?;
         Ok(Self { engine: keeper.start()?, keeper })
     }
 
@@ -58,10 +63,16 @@ impl PrivateEngine {
         self.keeper.start().map(drop)
     }
 
+    /// The file that stands for the engine's network namespace.
+    #[must_use]
+    pub fn network_namespace(&self) -> PathBuf {
+        format!("/proc/{}/ns/net", self.keeper.id).into()
+    }
+
     /// `program`, in the engine's network, where the two share a loopback interface.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("nsenter");
-        command.arg(format!("--net=/proc/{}/ns/net", self.keeper.id)).arg(program);
+        command.arg(format!("--net={}", self.network_namespace().display())).arg(program);
         command
     }
 }
@@ -85,11 +96,11 @@ struct Keeper {
 }
 
 impl Keeper {
-    fn new(kind: &str) -> Result<Self> {
+    fn new(kind: &str, flags: &[&str]) -> Result<Self> {
         let (state, _) = unique_folder()?;
         let log = File::options().append(true).read(true).create(true).open(state.join("log"))?;
         let mut command = Command::new("sh");
-        command.args(["-c", JANITOR, include_str!("private_engine.sh"), kind]).arg(&state);
+        command.args(["-c", JANITOR, include_str!("private_engine.sh"), kind]).arg(&state).args(flags);
         command.env_remove("DOCKER_HOST").env_remove("DOCKER_CONTEXT").env("TMPDIR", &state);
         // In a group of its own, it is spared the Ctrl-C after which it has to clear up.
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.try_clone()?);

@@ -1,9 +1,10 @@
-# Keeps one engine, as `sh private_engine.sh docker|podman FOLDER`, inside network and mount
-# namespaces that were made for it. It obeys the lines of its input, and answers each with a line.
+# Keeps one engine, as `sh private_engine.sh docker|podman FOLDER [FLAG]...`, inside network and
+# mount namespaces that were made for it. It obeys the lines of its input, and answers each with a line.
 # When the input ends, as it does however the owner dies, it takes the engine down.
 
 set -u
 kind=$1 state=$2 daemon=
+shift 2
 
 # The machine's own engine keeps its sockets, locks and settings in these.
 for folder in /run /dev/shm /etc/docker /var/lib/containers /var/lib/cni /opt/containerd; do
@@ -24,7 +25,9 @@ runtime = "runc"
 network_backend = "netavark"
 network_config_dir = "$state/networks"
 END
-export CONTAINERS_CONF="$state/containers.conf"
+# Docker trusts a registry on loopback without being told.
+printf '[[registry]]\nlocation = "127.0.0.1:5000"\ninsecure = true\n' >"$state/registries.conf"
+export CONTAINERS_CONF="$state/containers.conf" CONTAINERS_REGISTRIES_CONF="$state/registries.conf"
 
 start() {
     [ -z "$daemon" ] || return 0
@@ -34,7 +37,7 @@ start() {
     docker)
         dockerd --host "unix://$state/engine.sock" --data-root "$state/data" --pidfile "$state/pid" \
             --iptables=false --cgroup-parent "/${state##*/}" --exec-opt native.cgroupdriver=cgroupfs \
-            --shutdown-timeout 2 >&2 &
+            --shutdown-timeout 2 "$@" >&2 &
         ;;
     podman) podman --root "$state/data" system service --time 0 "unix://$state/engine.sock" >&2 & ;;
     esac
@@ -50,7 +53,7 @@ stop() {
 
 take_down() {
     # Only a live engine can end its containers.
-    start
+    start "$@"
     for _ in $(seq 100); do
         [ -L "/proc/$daemon/fd/1" ] || break
         containers=$(docker --host "unix://$state/engine.sock" ps --all --quiet) || { sleep 0.2; continue; }
@@ -68,12 +71,12 @@ take_down() {
     done
 }
 
-trap take_down EXIT
+trap 'take_down "$@"' EXIT
 trap exit PIPE
 echo "$$"
 while read -r order signal; do
     case $order in
-    start) start ;;
+    start) start "$@" ;;
     stop) stop "$signal" ;;
     esac
     echo "$daemon"

@@ -83,3 +83,10 @@ fn a_private_engine_survives_a_kill_and_takes_its_containers_with_it() {
         assert_eq!(present(), [false, false]);
     }
 }
+
+#[test]
+#[ignore = "needs root and dockerd"]
+fn a_private_engine_that_cannot_start_says_why() {
+    let error = PrivateEngine::docker_with(&["--no-such-flag"]).unwrap_err().to_string();
+    assert!(error.contains("unknown flag: --no-such-flag"), "{error}");
+}
