@@ -75,6 +75,12 @@ pub trait Environment: Send + Sync {
         guest::install_and_connect(self, spec).await
     }
 
+    /// Brings the host's credentials, skills and caches up to date inside. It is called before
+    /// each command and job, so it must cost next to nothing when nothing has changed.
+    async fn refresh(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Brings back a sandbox that was stopped, paused or removed under this handle, with a notice
     /// of what was lost. It does nothing to a healthy one.
     ///

@@ -4,6 +4,8 @@ use std::{fmt, io};
 
 use serde::Serialize;
 
+use crate::Captured;
+
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -17,6 +19,7 @@ pub struct Error {
     message: String,
     hint: Option<String>,
     may_have_run: bool,
+    output: Option<Box<(Captured, Captured)>>,
 }
 
 /// What kind of thing went wrong. It serializes in `snake_case`.
@@ -71,7 +74,7 @@ pub enum ErrorKind {
 impl Error {
     /// An error whose `message` names the cause.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), hint: None, may_have_run: false }
+        Self { kind, message: message.into(), hint: None, may_have_run: false, output: None }
     }
 
     /// An input or output failure, as "cannot `action`: `cause`", of the nearest kind.
@@ -94,6 +97,39 @@ impl Error {
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.hint = Some(hint.into());
         self
+    }
+
+    /// Marks a failure that came after the command was sent.
+    pub(crate) fn after_start(mut self) -> Self {
+        self.may_have_run = true;
+        self
+    }
+
+    /// Marks a failure of something that had to come before the command.
+    pub(crate) fn before_start(self) -> Self {
+        if self.kind == ErrorKind::OutcomeUnknown {
+            return Self::new(ErrorKind::NotRunning, "the sandbox was lost before the command started")
+                .with_hint("try again");
+        }
+        Self { may_have_run: false, ..self }
+    }
+
+    pub(crate) fn with_detail(mut self, detail: &str) -> Self {
+        if !detail.is_empty() {
+            self.message = format!("{}: {detail}", self.message);
+        }
+        self
+    }
+
+    pub(crate) fn with_output(mut self, stdout: Captured, stderr: Captured) -> Self {
+        self.output = Some(Box::new((stdout, stderr)));
+        self
+    }
+
+    /// The standard output and error that a captured command gave before the failure.
+    #[must_use]
+    pub fn output_so_far(&self) -> Option<(&Captured, &Captured)> {
+        self.output.as_deref().map(|(stdout, stderr)| (stdout, stderr))
     }
 
     /// What kind of thing went wrong.

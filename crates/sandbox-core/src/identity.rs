@@ -1,5 +1,6 @@
 //! Which sandbox is meant.
 
+use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
@@ -44,7 +45,7 @@ impl Identity {
     #[must_use]
     pub fn unique(&self) -> Self {
         let stem: String = self.task.chars().take(40).collect();
-        self.with_task(format!("{stem}-{:016x}", fastrand::u64(..)))
+        self.with_task(format!("{stem}-{:016x}", random()))
     }
 
     /// The home folder.
@@ -107,6 +108,12 @@ impl Identity {
     fn home_bytes(&self) -> &[u8] {
         self.home.as_os_str().as_encoded_bytes()
     }
+}
+
+/// 64 bits that no other call, in this process or another, is likely to give.
+pub(crate) fn random() -> u64 {
+    // The standard library seeds these keys from the system, and changes them on each call.
+    RandomState::new().hash_one(std::process::id())
 }
 
 /// Each part is hashed with its length, so that moving a byte between parts changes the result.

@@ -1,26 +1,61 @@
 //! One long-lived, hardened place for an agent to run shell commands.
 //!
-//! A [`Backend`] opens an [`Environment`] as a [`Spec`] describes it.
+//! A [`Backend`] opens an [`Environment`] as a [`Spec`] describes it. A [`Sandbox`] runs commands
+//! in any environment, and keeps the directory, variables and background processes from one to
+//! the next.
+//!
+//! ```no_run
+//! use sandbox_core::{Backend, Identity, Sandbox, Spec};
+//!
+//! # async fn example(backend: &dyn Backend) -> sandbox_core::Result<()> {
+//! let spec = Spec::new(Identity::new("/var/lib/agent", "default", "my-task"));
+//! let sandbox = Sandbox::open(backend, spec).await?;
+//! sandbox.execute("cd /workspace; export GREETING=hello").await?;
+//! let output = sandbox.execute(r#"echo "$GREETING from $PWD""#).await?;
+//! assert_eq!(output.stdout.text(), "hello from /workspace\n");
+//! sandbox.cleanup(false).await
+//! # }
+//! ```
 
 mod backend;
+mod captured;
+mod cleanup;
+mod command;
+mod driver;
 mod environment;
 mod error;
+mod exchange;
+mod execute;
 mod forwarded;
 mod identity;
+mod jobs;
 mod notice;
+mod outcome;
+mod ports;
 mod process;
 mod provider_secrets;
+mod running;
+mod sandbox;
+mod shell;
 mod spec;
 mod text;
 
 pub mod guest;
 
 pub use backend::{Backend, Check, CheckResult, Driver, Reaped, State, Status, Summary, Usage};
+pub use captured::Captured;
+pub use command::{Command, TerminalSize};
 pub use environment::{Capabilities, Description, Environment};
 pub use error::{Error, ErrorKind, Result};
+pub use exchange::{Control, Input};
 pub use forwarded::{Forwarded, VariableSource, is_variable_name};
 pub use identity::Identity;
+pub use jobs::{Job, JobLog, LogChunk};
 pub use notice::{Notice, NoticeKind, Notices, Progress};
+pub use outcome::{Ending, Outcome, Output};
+pub use ports::Forward;
 pub use process::{Finished, Process, ProcessControl, Spawn};
+pub use running::{Chunk, Running};
+pub use sandbox::{Activity, Sandbox};
 pub use spec::{DriverChoice, HomeFile, HomeFileKind, Limits, OnDrift, Setting, Sharing, Spec, Volume};
 pub use text::{printable, quote};

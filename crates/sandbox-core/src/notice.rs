@@ -53,6 +53,8 @@ pub enum NoticeKind {
     Survivors,
     /// Files were skipped, or are waiting for review.
     Files,
+    /// A forwarded connection found nothing listening, or broke.
+    Port,
 }
 
 impl Notice {
@@ -144,6 +146,15 @@ impl Notices {
     #[must_use]
     pub fn take(&self) -> Vec<Notice> {
         self.pending.lock().unwrap_or_else(PoisonError::into_inner).drain(..).collect()
+    }
+
+    /// Returns notices that an inner command took, and that the user has yet to get.
+    pub(crate) fn put_back(&self, notices: Vec<Notice>) {
+        self.pending.lock().unwrap_or_else(PoisonError::into_inner).extend(notices);
+    }
+
+    pub(crate) fn is_waiting(&self, kind: NoticeKind) -> bool {
+        self.pending.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|notice| notice.kind == kind)
     }
 
     /// Tells the listener of a notice that travels with an outcome rather than in the queue.

@@ -6,6 +6,26 @@ pub fn quote(word: &str) -> String {
     format!("'{}'", word.replace('\'', r"'\''"))
 }
 
+/// [`quote`] for text that need not be UTF-8.
+pub(crate) fn push_quoted(script: &mut Vec<u8>, word: &[u8]) {
+    script.push(b'\'');
+    for (index, part) in word.split(|&byte| byte == b'\'').enumerate() {
+        if index > 0 {
+            script.extend_from_slice(br"'\''");
+        }
+        script.extend_from_slice(part);
+    }
+    script.push(b'\'');
+}
+
+/// [`quote`] for a path, in which a leading `~` stands for the sandbox's home.
+pub(crate) fn quote_path(path: &str) -> String {
+    match path.strip_prefix('~') {
+        Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("\"$HOME\"{}", quote(rest)),
+        _ => quote(path),
+    }
+}
+
 /// Escapes the characters with which `text` could steer a terminal or break a table row.
 #[must_use]
 pub fn printable(text: &str) -> String {

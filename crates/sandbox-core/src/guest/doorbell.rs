@@ -59,7 +59,7 @@ impl Doorbell {
         let Ok(bell) = rustix::fs::open(self.folder.join(BELL), flags, Mode::empty()) else {
             return Ok(None);
         };
-        let name = format!("{:016x}{CALLER_SUFFIX}", fastrand::u64(..));
+        let name = format!("{:016x}{CALLER_SUFFIX}", crate::identity::random());
         let caller = Caller::bind(&self.folder, &name)
             .map_err(|cause| Error::io(format_args!("listen in {}", self.folder.display()), &cause))?;
         // The first newline ends whatever else was written to the FIFO.

@@ -1,0 +1,74 @@
+//! Letting go of a sandbox, in bounded time.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio::sync::{Mutex, watch};
+use tracing::Instrument;
+
+use crate::driver::Place;
+use crate::{Error, ErrorKind, Result, Sandbox};
+
+const LIMIT: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(crate) struct Cleanups {
+    begun: AtomicBool,
+    one_at_a_time: Arc<Mutex<()>>,
+    /// Each cleanup under way holds a receiver.
+    under_way: watch::Sender<()>,
+}
+
+impl Cleanups {
+    /// It goes on as a task, whether or not the result is awaited.
+    pub(crate) fn start(
+        &self,
+        place: &Arc<Place>,
+        force_remove: bool,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        self.begun.store(true, Ordering::Relaxed);
+        let (place, turn, held) =
+            (Arc::clone(place), Arc::clone(&self.one_at_a_time), self.under_way.subscribe());
+        let clean = async move {
+            let _held = held;
+            let in_turn = async {
+                let _turn = turn.lock().await;
+                place.environment.cleanup(force_remove).await
+            };
+            tokio::time::timeout(LIMIT, in_turn).await.unwrap_or_else(|_| {
+                Err(Error::new(ErrorKind::NoAnswer, format!("the cleanup did not finish in {LIMIT:?}"))
+                    .with_hint("see `sandbox ls`, and use `sandbox rm` if the sandbox is still there"))
+            })
+        };
+        crate::exchange::join(tokio::spawn(clean.instrument(tracing::info_span!("cleanup", force_remove))))
+    }
+
+    pub(crate) fn check_open(&self) -> Result<()> {
+        if self.begun.load(Ordering::Relaxed) { Err(closed()) } else { Ok(()) }
+    }
+}
+
+pub(crate) fn closed() -> Error {
+    Error::new(ErrorKind::Closed, "this sandbox's handle was cleaned up").with_hint("open the sandbox again")
+}
+
+impl Sandbox {
+    /// Lets go of the sandbox, and ends this handle's running commands.
+    ///
+    /// A shared sandbox stays, with its jobs and background processes, unless `force_remove` is
+    /// set; a private one always goes. Persistent folders stay either way. It may be called again,
+    /// and takes at most 30 s.
+    ///
+    /// The work starts with the call and goes on if the future is dropped:
+    /// [`Sandbox::wait_for_cleanup`] then waits for it. It must be called inside a Tokio runtime.
+    pub fn cleanup(&self, force_remove: bool) -> impl Future<Output = Result<()>> + use<> {
+        self.0.driver.close();
+        self.0.cleanups.start(&self.0.place, force_remove)
+    }
+
+    /// Waits up to `limit` for every cleanup that has begun. True if none is left, or there was none.
+    pub async fn wait_for_cleanup(&self, limit: Duration) -> bool {
+        tokio::time::timeout(limit, self.0.cleanups.under_way.closed()).await.is_ok()
+    }
+}

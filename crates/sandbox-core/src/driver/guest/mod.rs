@@ -1,0 +1,193 @@
+//! Drives the resident guest over one connection, which is made again when it is lost.
+
+mod connection;
+
+mod pump;
+mod reader;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Duration;
+
+use sandbox_guest::wire::{Attach, Exit, Reply, Request, Run, capability};
+use tokio::time::Instant;
+
+use connection::Connection;
+pub(crate) use pump::{Plan, Until};
+
+use super::{Place, Stop};
+use crate::exchange::Ends;
+use crate::{Error, ErrorKind, NoticeKind, Result};
+
+/// How long the guest keeps the commands of a relay that broke.
+const GRACE: Duration = Duration::from_secs(5);
+/// How long a request that involves no command may take.
+const ANSWER_LIMIT: Duration = Duration::from_secs(20);
+/// How long a back end may take to give a link. It may have to upload the guest.
+const CONNECT_LIMIT: Duration = Duration::from_secs(180);
+
+pub(crate) struct GuestDriver {
+    place: Arc<Place>,
+    current: Mutex<Arc<Connection>>,
+    reconnecting: tokio::sync::Mutex<()>,
+    closed: AtomicBool,
+}
+
+impl GuestDriver {
+    /// `None` where no guest can run.
+    pub(crate) async fn connect(place: &Arc<Place>) -> Result<Option<Arc<Self>>> {
+        let Some(connection) = dial_or_recover(place).await? else { return Ok(None) };
+        let driver = Arc::new(Self {
+            place: Arc::clone(place),
+            current: Mutex::new(connection),
+            reconnecting: tokio::sync::Mutex::default(),
+            closed: AtomicBool::new(false),
+        });
+        if let Some(lease) = place.spec.lease() {
+            tokio::spawn(hold_lease(Arc::downgrade(&driver), lease));
+        }
+        Ok(Some(driver))
+    }
+
+    pub(crate) async fn run(&self, run: &Run, ends: &mut Ends) -> Result<Exit, Stop> {
+        let is_job = run.job.is_some();
+        let plan = Plan {
+            opening: Request::Run(Box::new(run.clone())),
+            needs: if run.terminal.is_some() {
+                Some(capability::TERMINALS)
+            } else {
+                is_job.then_some(capability::JOBS)
+            },
+            resume: Some(Attach { id: run.id.clone(), from: (!is_job).then_some(0), ..Attach::default() }),
+            timeout: run.timeout_ms.filter(|_| !is_job).map(Duration::from_millis),
+            until: if is_job { Until::Started } else { Until::Exit },
+        };
+        self.drive(plan, ends).await
+    }
+
+    /// Carries one stream from its opening request to its end.
+    pub(crate) async fn drive(&self, plan: Plan, ends: &mut Ends) -> Result<Exit, Stop> {
+        let connection = self.live_connection(plan.needs).await?;
+        pump::drive(self, connection, plan, ends).await
+    }
+
+    /// Sends a request that has one reply.
+    pub(crate) async fn ask(&self, needs: Option<&str>, request: &Request) -> Result<Reply> {
+        match self.live_connection(needs).await?.ask(request, ANSWER_LIMIT).await? {
+            Reply::Failed(failure) => Err(Stop::Refused(failure).into()),
+            reply => Ok(reply),
+        }
+    }
+
+    pub(crate) fn close(&self) {
+        self.closed.store(true, Ordering::SeqCst);
+        self.current().close();
+    }
+
+    /// A connection on which a request can be sent with good hope of an answer.
+    async fn live_connection(&self, needs: Option<&str>) -> Result<Arc<Connection>> {
+        let mut connection = self.current();
+        if !connection.is_responsive().await {
+            connection = self.replace(&connection, dial_or_recover(&self.place)).await?;
+        }
+        match needs.filter(|needed| !connection.welcome.capabilities.iter().any(|has| has == needed)) {
+            None => Ok(connection),
+            Some(needed) => Err(Error::new(
+                ErrorKind::Unsupported,
+                format!("this sandbox's guest is too old for {needed}"),
+            )
+            .with_hint("`sandbox reset` brings a newer guest")),
+        }
+    }
+
+    /// Gets back to the very guest that `lost` led to, before it gives up on its commands.
+    async fn reconnect(&self, lost: &Arc<Connection>) -> Option<Arc<Connection>> {
+        let attempts = async {
+            loop {
+                match self.replace(lost, dial(&self.place)).await {
+                    Ok(connection) => {
+                        return (connection.welcome.boot == lost.welcome.boot).then_some(connection);
+                    }
+                    Err(error) if error.kind() == ErrorKind::Closed => return None,
+                    Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
+                }
+            }
+        };
+        tokio::time::timeout(GRACE, attempts).await.ok().flatten()
+    }
+
+    /// Puts a new connection in the place of `old`, unless another task has done so meanwhile.
+    async fn replace(
+        &self,
+        old: &Arc<Connection>,
+        dial: impl Future<Output = Result<Option<Arc<Connection>>>>,
+    ) -> Result<Arc<Connection>> {
+        let _turn = self.reconnecting.lock().await;
+        self.check_open()?;
+        let current = self.current();
+        if !Arc::ptr_eq(&current, old) && current.is_open() {
+            return Ok(current);
+        }
+        let new = dial.await?.ok_or_else(|| {
+            Error::new(ErrorKind::Unsupported, "the sandbox no longer has a guest").with_hint("open it again")
+        })?;
+        let notices = &self.place.notices;
+        let explained = notices.is_waiting(NoticeKind::Restarted) || notices.is_waiting(NoticeKind::Replaced);
+        if new.welcome.boot != current.welcome.boot && !explained {
+            notices.push(
+                NoticeKind::Restarted,
+                "the sandbox was restarted: its processes, jobs and shell state are gone",
+            );
+        }
+        *self.current.lock().unwrap_or_else(PoisonError::into_inner) = Arc::clone(&new);
+        self.check_open().inspect_err(|_| new.close())?;
+        Ok(new)
+    }
+
+    fn current(&self) -> Arc<Connection> {
+        Arc::clone(&self.current.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn check_open(&self) -> Result<()> {
+        if self.closed.load(Ordering::SeqCst) { Err(crate::cleanup::closed()) } else { Ok(()) }
+    }
+}
+
+async fn dial(place: &Place) -> Result<Option<Arc<Connection>>> {
+    let link = tokio::time::timeout(CONNECT_LIMIT, place.environment.connect(&place.spec)).await;
+    match link.map_err(|_| connection::silence(CONNECT_LIMIT))?? {
+        Some(link) => Ok(Some(Connection::open(link, place.spec.lease().is_some()).await?)),
+        None => Ok(None),
+    }
+}
+
+async fn dial_or_recover(place: &Place) -> Result<Option<Arc<Connection>>> {
+    use ErrorKind::{Config, NotInstalled, PermissionDenied, Protocol, Unsupported};
+    match dial(place).await {
+        Err(error)
+            if !matches!(error.kind(), Config | NotInstalled | PermissionDenied | Protocol | Unsupported) =>
+        {
+            tracing::debug!(%error, "the guest cannot be reached; recovering");
+            place.environment.recover().await?;
+            dial(place).await
+        }
+        result => result,
+    }
+}
+
+/// An idle owner must notice a broken connection too, or its sandbox would remove itself.
+async fn hold_lease(driver: Weak<GuestDriver>, lease: Duration) {
+    let mut lost_at = None;
+    while let Some(ended) = driver.upgrade().map(|driver| driver.current().ended()) {
+        ended.await;
+        let Some(driver) = driver.upgrade().filter(|driver| driver.check_open().is_ok()) else { return };
+        let current = driver.current();
+        let worth_trying = lost_at.get_or_insert_with(Instant::now).elapsed() < lease;
+        if current.is_open() || (worth_trying && driver.replace(&current, dial(&driver.place)).await.is_ok())
+        {
+            lost_at = None;
+        }
+        drop((driver, current));
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}

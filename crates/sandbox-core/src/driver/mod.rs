@@ -1,0 +1,129 @@
+//! The two ways of getting a shell run in a sandbox.
+
+mod guest;
+mod plain;
+
+use std::sync::Arc;
+
+use sandbox_guest::wire::{Exit, Failure, FailureKind, Run};
+
+pub(crate) use guest::{GuestDriver, Plan, Until};
+use plain::PlainDriver;
+
+use crate::exchange::Ends;
+use crate::{DriverChoice, Environment, Error, ErrorKind, Notices, Result, Spec, printable};
+
+/// What every part of one open sandbox needs.
+pub(crate) struct Place {
+    pub(crate) environment: Arc<dyn Environment>,
+    pub(crate) spec: Spec,
+    pub(crate) notices: Notices,
+}
+
+pub(crate) enum AnyDriver {
+    Guest(Arc<GuestDriver>),
+    Plain(PlainDriver),
+}
+
+/// Why an operation gave no exit.
+pub(crate) enum Stop {
+    /// The sandbox said no, and nothing has run.
+    Refused(Failure),
+    Failed(Error),
+}
+
+impl AnyDriver {
+    pub(crate) async fn choose(place: &Arc<Place>) -> Result<Self> {
+        let description = place.environment.describe();
+        let may_use_guest = place.spec.driver != DriverChoice::Plain && !description.capabilities.buffered;
+        match if may_use_guest { GuestDriver::connect(place).await? } else { None } {
+            Some(driver) => Ok(Self::Guest(driver)),
+            None if place.spec.driver == DriverChoice::Guest => {
+                let message = format!("no guest can run in this {} sandbox", description.backend);
+                Err(Error::new(ErrorKind::Unsupported, message).with_hint("set `driver` to `auto`"))
+            }
+            None => Ok(Self::Plain(PlainDriver::new(Arc::clone(place)))),
+        }
+    }
+
+    /// Runs a shell as the guest's protocol describes [`Run`]. A job's exit is that of its start.
+    pub(crate) async fn run(&self, run: &Run, ends: &mut Ends) -> Result<Exit, Stop> {
+        match self {
+            Self::Guest(driver) => driver.run(run, ends).await,
+            Self::Plain(driver) if run.terminal.is_none() => driver.run(run, ends).await,
+            Self::Plain(_) => Err(needs_guest("terminals").into()),
+        }
+    }
+
+    /// The guest driver, for a `feature` that the plain one lacks.
+    pub(crate) fn guest(&self, feature: &str) -> Result<&Arc<GuestDriver>> {
+        match self {
+            Self::Guest(driver) => Ok(driver),
+            Self::Plain(_) => Err(needs_guest(feature)),
+        }
+    }
+
+    /// Ends the commands in flight, and lets go of the sandbox.
+    pub(crate) fn close(&self) {
+        match self {
+            Self::Guest(driver) => driver.close(),
+            Self::Plain(driver) => driver.close(),
+        }
+    }
+}
+
+fn needs_guest(feature: &str) -> Error {
+    Error::new(
+        ErrorKind::Unsupported,
+        format!("{feature} need the guest, and this sandbox uses the plain driver"),
+    )
+    .with_hint("set `driver` to `auto`, and `guest_path` to a build for the sandbox's architecture")
+}
+
+/// The guest sent something that breaks the protocol.
+pub(crate) fn violation(what: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Protocol, format!("the sandbox's guest sent {what}"))
+        .with_hint("replace it with `sandbox reset`")
+}
+
+pub(crate) fn out_of_turn() -> Error {
+    violation("a reply that was not due")
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<Stop> for Error {
+    fn from(stop: Stop) -> Self {
+        let Failure { kind, message } = match stop {
+            Stop::Failed(error) => return error,
+            Stop::Refused(failure) => failure,
+        };
+        let said = printable(&message.chars().take(500).collect::<String>());
+        let error = |kind| Self::new(kind, &said);
+        match kind {
+            FailureKind::Unsupported => {
+                error(ErrorKind::Unsupported).with_hint("`sandbox reset` brings a newer guest")
+            }
+            FailureKind::NoShell => error(ErrorKind::Image).with_hint("use an image that has `bash` or `sh`"),
+            FailureKind::NoSession => {
+                Self::new(ErrorKind::Image, "the sandbox's shell could not save its state")
+                    .with_hint("make room in the sandbox, or try `sandbox reset`")
+            }
+            FailureKind::Limit => {
+                Self::new(ErrorKind::Limit, format!("the sandbox is out of processes or memory: {said}"))
+                    .with_hint("raise `docker_pids_limit` or `container_memory`, or use `sandbox reset`")
+            }
+            FailureKind::NotFound => error(ErrorKind::NotFound),
+            FailureKind::AlreadyExists => error(ErrorKind::AlreadyExists),
+            FailureKind::PermissionDenied => error(ErrorKind::PermissionDenied),
+            FailureKind::WrongFileType => error(ErrorKind::WrongFileType),
+            FailureKind::NoSpace => error(ErrorKind::NoSpace),
+            FailureKind::Refused => error(ErrorKind::NotRunning),
+            FailureKind::Other => error(ErrorKind::Io),
+        }
+    }
+}

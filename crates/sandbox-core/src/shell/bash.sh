@@ -1,0 +1,73 @@
+# Saves bash's state. It uses builtins alone, so it costs no fork and works at the pids limit.
+
+export -n __sandbox_setup __sandbox_script __sandbox_dump
+
+__sandbox_save() {
+    __sandbox_status=$?
+    builtin set +eux
+    [[ $__sandbox_saved || $BASH_SUBSHELL != 0 ]] && return
+    __sandbox_saved=1
+    builtin trap '' XFSZ
+    # A directory that was moved has a new name; one that was removed keeps its old.
+    if ! [[ $PWD == /* && $PWD -ef . ]]; then
+        __sandbox_old=$PWD
+        builtin cd -P .
+        [[ $PWD -ef . ]] || PWD=$__sandbox_old
+    fi
+    # Past this function and perhaps `exit`, the shell is ending inside one of the user's.
+    if [[ ${FUNCNAME[2]} || ${FUNCNAME[1]:-exit} != exit ]]; then
+        (builtin eval "$__sandbox_drop_locals"; __sandbox_write)
+    else
+        __sandbox_write
+    fi >>"$__sandbox_dump"
+}
+
+__sandbox_write() {
+    builtin unset -v __sandbox_command __sandbox_drop_locals
+    builtin unset -f exit __sandbox_{report,resume,enter,save,write,options}
+    builtin printf '%s\0' report cwd "$PWD" value 1:__sandbox_cwd "$PWD" statements 2:
+    builtin declare -p
+    builtin printf '%s\0' '' functions 3:
+    builtin declare -F
+    builtin declare -f
+    builtin printf '%s\0' '' text 4: __sandbox_options words 5: "builtin shopt -s "$'\n'"$BASHOPTS" \
+        words 6: "builtin set -o "$'\n'"$SHELLOPTS" text 7:dirs
+    for ((__sandbox_at = ${#DIRSTACK[@]} - 1; __sandbox_at > 0; __sandbox_at--)); do
+        builtin printf 'builtin pushd -n -- %q >/dev/null\n' "${DIRSTACK[__sandbox_at]}"
+    done
+    builtin printf '%s\0' '' text 7:umask
+    builtin printf 'builtin '
+    builtin umask -p
+    builtin printf '%s\0' '' statements 8:
+    builtin alias -p
+    builtin printf '%s\0' '' end '' ''
+}
+
+# `declare -p` shows the callers' local variables too. A variable is local if marking the global
+# of its name leaves it unmarked. This is text, since it is rarely needed and old shells cannot
+# read it.
+__sandbox_drop_locals='((BASH_VERSINFO >= 5)) && builtin mapfile -t __sandbox_names < <(builtin compgen -v)
+for __sandbox_name in "${__sandbox_names[@]}"; do
+    [[ $__sandbox_name == __sandbox_* ]] && continue
+    builtin declare -gt "$__sandbox_name"
+    for __sandbox_at in "${FUNCNAME[@]}"; do
+        [[ ${!__sandbox_name@a} == *t* ]] || builtin unset -v "$__sandbox_name"
+    done
+    builtin declare -g +t "$__sandbox_name"
+done'
+
+# The state turns options on, so first all are turned off.
+__sandbox_options() {
+    builtin local IFS=:
+    builtin shopt -u $BASHOPTS
+}
+
+# A command may replace the EXIT trap with its own, so `exit` saves as well.
+exit() {
+    { __sandbox_save; } >/dev/null 2>&1
+    builtin exit "${@-$__sandbox_status}"
+}
+
+trap '{ [[ ${__sandbox_saved-} ]] || __sandbox_save; } >/dev/null 2>&1' EXIT
+# Saved functions may need this to be read. The state then sets it as it was.
+shopt -s extglob

@@ -1,0 +1,47 @@
+//! The shells to try, best first, each with its prelude.
+
+use std::sync::LazyLock;
+
+use sandbox_guest::wire::Shell;
+
+/// One line, so that all of it is read before the state can define an alias. The command is
+/// evaluated at the top level, where `declare` and `return` mean what they do in `bash -c`.
+const RUN: &str = concat!(
+    r#". "$__sandbox_setup" 2>/dev/null; . "$__sandbox_script"; eval "$__sandbox_command"; "#,
+    r#"{ __sandbox_save; } >/dev/null 2>&1; command exit "$__sandbox_status""#,
+);
+
+const INTERACT: &str = r#"
+case ${BASH_VERSION:+bash} in bash) PS1='\u@\h:\w\$ '; shopt -s checkwinsize cmdhist expand_aliases promptvars ;; esac
+. "$__sandbox_script"
+"#;
+
+pub(super) fn shells(interactive: bool) -> &'static [Shell] {
+    static SCRIPTED: LazyLock<[Shell; 2]> = LazyLock::new(|| both(RUN, RUN, ""));
+    static INTERACTIVE: LazyLock<[Shell; 2]> = LazyLock::new(|| {
+        both(
+            r#"exec "$BASH" --rcfile "$__sandbox_setup" -i"#,
+            "export ENV=$__sandbox_setup; exec sh -i",
+            INTERACT,
+        )
+    });
+    if interactive { &*INTERACTIVE } else { &*SCRIPTED }
+}
+
+fn both(bash: &str, sh: &str, postlude: &str) -> [Shell; 2] {
+    let shell = |argv: &[&str], prelude: &str| Shell {
+        argv: argv.iter().map(|&word| word.to_owned()).collect(),
+        prelude: without_comments(include_str!("directory.sh")) + &without_comments(prelude),
+        postlude: postlude.to_owned(),
+    };
+    // Without `--norc`, a bash that takes itself for sshd's child reads ~/.bashrc.
+    [
+        shell(&["bash", "--norc", "-c", bash], include_str!("bash.sh")),
+        shell(&["sh", "-c", sh], include_str!("sh.sh")),
+    ]
+}
+
+pub(super) fn without_comments(script: &str) -> String {
+    let lines = script.lines().map(str::trim_start).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    lines.flat_map(|line| [line, "\n"]).collect()
+}

@@ -1,0 +1,53 @@
+//! Notices that the sandbox has hit a limit. The engine does not tell.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+#[derive(Default)]
+pub struct Limits {
+    pub pids: Counter,
+    pub memory: Counter,
+}
+
+#[derive(Default)]
+pub struct Counter {
+    file: Option<File>,
+    field: &'static str,
+    seen: u64,
+}
+
+impl Limits {
+    /// Each counter has one place in cgroup version 2 and another in version 1.
+    pub fn watch() -> Self {
+        Self {
+            pids: Counter::open(["pids.events", "pids/pids.events"], "max "),
+            memory: Counter::open(["memory.events", "memory/memory.oom_control"], "oom_kill "),
+        }
+    }
+}
+
+impl Counter {
+    fn open(paths: [&str; 2], field: &'static str) -> Self {
+        let file = paths.iter().find_map(|path| File::open(format!("/sys/fs/cgroup/{path}")).ok());
+        let mut counter = Self { file, field, seen: 0 };
+        counter.has_risen();
+        counter
+    }
+
+    /// Since the last time this was asked.
+    pub fn has_risen(&mut self) -> bool {
+        let now = self.read().unwrap_or(self.seen);
+        now > std::mem::replace(&mut self.seen, now)
+    }
+
+    fn read(&self) -> Option<u64> {
+        let mut text = [0; 512];
+        let count = self.file.as_ref()?.read_at(&mut text, 0).ok()?;
+        str::from_utf8(&text[..count])
+            .ok()?
+            .lines()
+            .find_map(|line| line.strip_prefix(self.field))?
+            .parse()
+            .ok()
+    }
+}

@@ -1,0 +1,141 @@
+//! One client's socket and its buffers.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::os::unix::net::UnixStream;
+use std::time::Instant;
+
+use rustix::io::Errno;
+use sandbox_guest::wire::{self, Hello, MAGIC, MOST_DATA, Reply, Welcome};
+
+use super::operation::Operation;
+use super::stream::Stream;
+use super::wait::after_ms;
+
+/// Data is queued only up to here, so that a new reply never waits behind much of it.
+const ENOUGH_QUEUED: usize = MOST_DATA;
+/// A client that asks and never reads is not heard until it does.
+const TOO_MUCH_QUEUED: usize = 8 << 20;
+
+pub struct Connection {
+    pub socket: UnixStream,
+    pub hello: Hello,
+    pub streams: BTreeMap<u32, Stream>,
+    pub outbox: Outbox,
+    pub broken: bool,
+    inbox: Vec<u8>,
+    greeted: bool,
+    last_served: u32,
+    silent_at: Option<Instant>,
+}
+
+#[derive(Default)]
+pub struct Outbox {
+    pub bytes: Vec<u8>,
+    sent: usize,
+}
+
+impl Outbox {
+    pub fn reply(&mut self, stream: u32, reply: &Reply) {
+        wire::encode_message(&mut self.bytes, stream, reply);
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.bytes.len() < ENOUGH_QUEUED
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+}
+
+impl Connection {
+    pub fn new(socket: UnixStream, welcome: &Welcome) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        let _ = rustix::net::sockopt::set_socket_send_buffer_size(&socket, wire::WINDOW);
+        let mut outbox = Outbox { bytes: MAGIC.to_vec(), sent: 0 };
+        outbox.reply(0, &Reply::Welcome(welcome.clone()));
+        Ok(Self {
+            socket,
+            hello: Hello::default(),
+            streams: BTreeMap::new(),
+            outbox,
+            broken: false,
+            inbox: Vec::new(),
+            greeted: false,
+            last_served: 0,
+            silent_at: None,
+        })
+    }
+
+    pub fn wants_to_read(&self) -> bool {
+        self.outbox.bytes.len() < TOO_MUCH_QUEUED
+    }
+
+    /// Takes all that has arrived and is not yet handled. [`Connection::keep`] puts the rest back.
+    pub fn receive(&mut self, scratch: &mut [u8]) -> Vec<u8> {
+        match rustix::io::read(&self.socket, &mut *scratch) {
+            Ok(count @ 1..) => self.inbox.extend_from_slice(&scratch[..count]),
+            Err(Errno::AGAIN) => {}
+            Ok(0) | Err(_) => self.broken = true,
+        }
+        if !self.greeted {
+            if self.inbox.len() < MAGIC.len() {
+                return Vec::new();
+            }
+            self.greeted = true;
+            if !self.inbox.drain(..MAGIC.len()).eq(MAGIC.iter().copied()) {
+                self.broken = true;
+                return Vec::new();
+            }
+        }
+        std::mem::take(&mut self.inbox)
+    }
+
+    /// Puts back the last `unused` bytes of what was received, which are the start of a frame.
+    pub fn keep(&mut self, mut received: Vec<u8>, unused: usize) {
+        self.silent_at = self.hello.silence_ms.map(after_ms);
+        if unused > 0 {
+            received.drain(..received.len() - unused);
+            self.inbox = received;
+        }
+    }
+
+    /// Gives each stream one turn, starting after the one that last sent data, so that none
+    /// starves. True if any sent data.
+    pub fn serve_streams(&mut self, operations: &BTreeMap<u64, Operation>) -> bool {
+        let mut sent_data = false;
+        for turn in [(Excluded(self.last_served), Unbounded), (Unbounded, Included(self.last_served))] {
+            for (&number, stream) in self.streams.range_mut(turn) {
+                let operation = operations.get(&stream.operation);
+                if operation.is_some_and(|operation| stream.send(number, operation, &mut self.outbox)) {
+                    (self.last_served, sent_data) = (number, true);
+                }
+            }
+        }
+        sent_data
+    }
+
+    pub fn flush(&mut self) {
+        let outbox = &mut self.outbox;
+        while outbox.sent < outbox.bytes.len() {
+            match rustix::io::write(&self.socket, &outbox.bytes[outbox.sent..]) {
+                Ok(count) => outbox.sent += count,
+                Err(Errno::AGAIN) => return,
+                // What the client sent before it left is still to be read, and then comes its end.
+                Err(_) => break,
+            }
+        }
+        outbox.bytes.clear();
+        outbox.sent = 0;
+        if self.streams.is_empty() {
+            outbox.bytes.shrink_to(1024);
+        }
+    }
+
+    /// When it counts as broken. Only a client that holds something has to show that it lives.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.silent_at.filter(|_| self.hello.owner || !self.streams.is_empty())
+    }
+}

@@ -1,0 +1,107 @@
+//! The verbs of the command line.
+
+mod cgroup;
+mod connection;
+mod dial;
+mod doorbell;
+mod fork;
+mod input;
+mod log;
+mod operation;
+mod options;
+mod output;
+mod processes;
+mod relay;
+mod requests;
+mod server;
+mod sessions;
+mod shell;
+mod signals;
+mod socket;
+mod stream;
+mod tree;
+mod wait;
+
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use sandbox_guest::wire::{self, Request};
+
+use options::{Options, USAGE};
+use socket::Listener;
+
+const PATIENCE: Duration = Duration::from_secs(5);
+/// Longer than a guest takes to shut down, since a new one can only start after that.
+const PATIENCE_TO_START: Duration = Duration::from_secs(12);
+
+pub fn run() -> io::Result<()> {
+    let mut arguments = std::env::args_os().skip(1);
+    let verb = arguments.next().unwrap_or_default();
+    // Its file is named after a digest; under one name its processes are known in a listing.
+    let _ = rustix::thread::set_name(processes::OWN_NAME);
+    match verb.to_str() {
+        Some("version") => {
+            println!("sandbox-guest {} (protocol {})", env!("CARGO_PKG_VERSION"), wire::VERSION);
+            Ok(())
+        }
+        Some("serve") => {
+            let options = Options::parse(arguments)?;
+            server::serve(Listener::bind(&options.socket)?, &options)
+        }
+        Some("connect") => {
+            let options = Options::parse(arguments)?;
+            relay::run(&keep_trying(PATIENCE, || socket::connect(&options.socket))?)
+        }
+        Some("start") => {
+            let options = Options::parse(arguments)?;
+            relay::run(&keep_trying(PATIENCE_TO_START, || connect_or_start(&options))?)
+        }
+        Some("stop") => stop(&Options::parse(arguments)?),
+        _ => Err(io::Error::other(USAGE)),
+    }
+}
+
+fn connect_or_start(options: &Options) -> io::Result<UnixStream> {
+    socket::connect(&options.socket).or_else(|_| {
+        // Only one of several starters gets to bind.
+        let listener = Listener::bind(&options.socket)?;
+        let socket = socket::connect(&options.socket)?;
+        fork::daemon(&listener.descriptors(), || server::serve(listener, options))?;
+        Ok(socket)
+    })
+}
+
+fn stop(options: &Options) -> io::Result<()> {
+    let mut socket = match socket::connect(&options.socket) {
+        Err(cause) if is_absent(&cause) => return Ok(()),
+        other => other?,
+    };
+    let mut request = wire::MAGIC.to_vec();
+    wire::encode_message(&mut request, 0, &Request::Shutdown);
+    socket.set_read_timeout(Some(PATIENCE_TO_START))?;
+    match socket.write_all(&request).and_then(|()| io::copy(&mut socket, &mut io::sink())) {
+        Err(cause) if !is_absent(&cause) => Err(cause),
+        _ => Ok(()),
+    }
+}
+
+fn is_absent(cause: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotFound};
+    matches!(cause.kind(), NotFound | ConnectionRefused | ConnectionReset | BrokenPipe)
+}
+
+fn keep_trying<T>(patience: Duration, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let deadline = Instant::now() + patience;
+    loop {
+        match attempt() {
+            Err(cause) if is_absent(&cause) || cause.kind() == io::ErrorKind::AddrInUse => {
+                if Instant::now() > deadline {
+                    return Err(io::Error::new(cause.kind(), format!("no guest is listening: {cause}")));
+                }
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            result => return result,
+        }
+    }
+}

@@ -1,0 +1,353 @@
+//! Anything with input, output and an end: a command, a job or a forwarded connection.
+
+use std::time::{Instant, SystemTime};
+
+use sandbox_guest::wire::{self, Channel, Ending, Exit, Failure, Run, StateUse, WINDOW};
+
+use super::cgroup::Limits;
+use super::dial::{Dial, Progress};
+use super::input::{Input, Sink};
+use super::log::Log;
+use super::output::Source;
+use super::sessions::{Recipe, Sessions};
+use super::shell::{Shell, ShellFiles};
+use super::tree::{End, Tree};
+use super::wait::{WaitList, after_ms, is_past};
+
+/// How much of a job's output is kept.
+const JOB_LOG: u64 = 1 << 20;
+/// From TERM to KILL, when a command times out or loses its client.
+pub const KILL_GRACE_MS: u64 = 500;
+/// How long output may trail the shell's exit, as it does through `> >(tee log)`. It is only
+/// waited out when something in the background holds the pipes.
+const TRAILING_MS: u64 = 30;
+
+/// Who keeps an operation from being ended and forgotten. A job needs nobody.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Holder {
+    Stream {
+        connection: u64,
+        number: u32,
+    },
+    /// Its connection broke, and the client may come back until then.
+    Awaited(Instant),
+    Nobody,
+}
+
+#[derive(Clone, Copy)]
+pub enum Event {
+    Output(usize),
+    Input,
+    Script,
+    News,
+    Dialled,
+}
+
+pub struct Job {
+    description: String,
+    terminal: bool,
+    started_ms: u64,
+    pub finished_ms: Option<u64>,
+}
+
+/// What is needed to finish a shell's run.
+struct Command {
+    files: ShellFiles,
+    state: StateUse,
+    next: Option<Recipe>,
+}
+
+pub struct Operation {
+    /// The host's name for it. One without a name cannot be attached to.
+    pub id: Option<String>,
+    pub holder: Holder,
+    pub job: Option<Job>,
+    pub input: Input,
+    pub log: Log,
+    pub tree: Option<Tree>,
+    pub failure: Option<Failure>,
+    sources: Vec<Source>,
+    dial: Option<Dial>,
+    script: Input,
+    command: Option<Command>,
+    timeout: Option<Instant>,
+    trailing: Option<Instant>,
+    ending: Ending,
+    exit: Option<Exit>,
+}
+
+impl Operation {
+    fn empty() -> Self {
+        Self {
+            id: None,
+            holder: Holder::Nobody,
+            job: None,
+            input: Input::closed(),
+            log: Log::default(),
+            tree: None,
+            failure: None,
+            sources: Vec::new(),
+            dial: None,
+            script: Input::closed(),
+            command: None,
+            timeout: None,
+            trailing: None,
+            ending: Ending::ByItself,
+            exit: None,
+        }
+    }
+
+    pub fn run(run: Run, shell: Shell) -> Self {
+        let mut script = Input::new(shell.script, Sink::Pipe);
+        script.push(&run.script);
+        script.end();
+        let terminal = run.terminal.is_some();
+        let next = run.prepare_next.then(|| Recipe { shells: run.shells, load: run.state.load.clone() });
+        Self {
+            id: Some(run.id),
+            job: run.job.map(|description| Job {
+                description,
+                terminal,
+                started_ms: now_ms(),
+                finished_ms: None,
+            }),
+            input: shell.input,
+            tree: Some(shell.tree),
+            sources: shell.sources,
+            script,
+            command: Some(Command { files: shell.files, state: run.state, next }),
+            timeout: run.timeout_ms.map(after_ms),
+            ..Self::empty()
+        }
+    }
+
+    pub fn dial(dial: Dial) -> Self {
+        Self { dial: Some(dial), ..Self::empty() }
+    }
+
+    /// An operation whose whole output is `bytes`.
+    pub fn answer(bytes: &[u8]) -> Self {
+        let mut operation = Self::empty();
+        operation.log.append(Channel::Main, bytes);
+        operation
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.dial.is_none() && self.tree.as_ref().is_none_or(|tree| tree.shell.is_some())
+    }
+
+    /// How it ended, once its output is complete and no kill is under way.
+    pub fn exit(&self) -> Option<&Exit> {
+        self.exit.as_ref().filter(|_| !self.tree.as_ref().is_some_and(Tree::is_being_killed))
+    }
+
+    /// Whether no process of its own needs watching.
+    pub fn is_over(&self) -> bool {
+        self.tree.is_none() || self.failure.is_some() || self.exit().is_some()
+    }
+
+    pub fn describe_job(&self) -> Option<wire::Job> {
+        let job = self.job.as_ref()?;
+        Some(wire::Job {
+            id: self.id.clone()?,
+            description: job.description.clone(),
+            pid: self.tree.as_ref()?.shell.map(rustix::process::Pid::as_raw_pid),
+            terminal: job.terminal,
+            started_ms: job.started_ms,
+            finished_ms: job.finished_ms,
+            status: self.exit.as_ref().map(|exit| exit.status),
+            ending: self.ending,
+            log_start: self.log.start(),
+            log_end: self.log.end(),
+        })
+    }
+
+    pub fn kill(&mut self, ending: Ending, grace_ms: u64) {
+        let Some(tree) = &mut self.tree else { return };
+        tree.wait_until_started();
+        if tree.end.is_none() && self.ending == Ending::ByItself {
+            self.ending = ending;
+        }
+        // What a finished command left in the background is meant to live on; a job's is the job.
+        if self.ending != Ending::ByItself || self.job.is_some() {
+            tree.kill(grace_ms);
+            if self.input.terminal().is_some() {
+                tree.hang_up();
+            }
+        }
+    }
+
+    pub fn watch<'a, T>(&'a self, list: &mut WaitList<'a, T>, token: impl Fn(Event) -> T) {
+        // A slow reader slows a command down. A job runs on, and loses its oldest output.
+        if self.job.is_some() || self.log.kept() < WINDOW {
+            for (index, source) in self.sources.iter().enumerate().filter(|(_, source)| !source.at_end) {
+                list.readable(source, token(Event::Output(index)));
+            }
+        }
+        for (input, event) in [(&self.input, Event::Input), (&self.script, Event::Script)] {
+            if let Some(descriptor) = input.blocked() {
+                list.writable(descriptor, token(event));
+            }
+        }
+        if let Some(dial) = &self.dial {
+            list.writable(dial, token(Event::Dialled));
+        }
+        if let Some(news) = self.tree.as_ref().and_then(|tree| tree.news.as_ref()) {
+            list.readable(news, token(Event::News));
+        }
+        if let Holder::Awaited(deadline) = self.holder {
+            list.until(Some(deadline));
+        }
+        list.until(self.timeout);
+        list.until(self.trailing);
+        list.until(self.tree.as_ref().and_then(Tree::deadline));
+    }
+
+    pub fn handle(&mut self, event: Event, scratch: &mut [u8]) {
+        match event {
+            Event::Output(index) => drop(self.read(index, scratch)),
+            Event::Input => self.input.flush(),
+            Event::Script => self.script.flush(),
+            Event::News => self.tree.iter_mut().for_each(Tree::read_news),
+            Event::Dialled => self.failure = self.connect().err().map(Failure::from),
+        }
+    }
+
+    /// Acts on deadlines and on the shell's end. Pipes that a background process still holds go
+    /// to `leftovers`, to be drained so that it does not die of SIGPIPE.
+    pub fn advance(
+        &mut self,
+        sessions: &mut Sessions,
+        limits: &mut Limits,
+        leftovers: &mut Vec<Source>,
+        scratch: &mut [u8],
+    ) {
+        if matches!(self.holder, Holder::Awaited(deadline) if is_past(Some(deadline))) {
+            self.let_go();
+        }
+        if self.timeout.take_if(|deadline| is_past(Some(*deadline))).is_some() {
+            self.kill(Ending::TimedOut, KILL_GRACE_MS);
+        }
+        if self.job.is_some() && self.has_started() {
+            // A job keeps its shell for long, so the next one need not wait for its end.
+            if let Some(recipe) = self.command.as_mut().and_then(|command| command.next.take()) {
+                sessions.want_spare(recipe);
+            }
+        }
+        let Some(tree) = &mut self.tree else {
+            if self.dial.is_none() && self.sources.iter().all(|source| source.at_end) {
+                self.exit.get_or_insert_default();
+            }
+            return;
+        };
+        tree.advance();
+        if self.exit.is_some() {
+            self.sources.retain(|source| !source.at_end);
+        }
+        let Some(end) = tree.end.filter(|_| self.exit.is_none() && !tree.is_being_killed()) else { return };
+        self.timeout = None;
+        if self.trailing.is_none() {
+            self.trailing = Some(after_ms(TRAILING_MS));
+            self.read_backlog(scratch);
+        }
+        if self.sources.iter().all(|source| source.at_end) || is_past(self.trailing) {
+            self.read_backlog(scratch);
+            self.finish(end, sessions, limits);
+            if self.job.is_none() {
+                leftovers.append(&mut self.sources);
+            }
+        }
+    }
+
+    /// Nobody waits for it any more, so it is ended.
+    pub fn let_go(&mut self) {
+        self.holder = Holder::Nobody;
+        self.input.close();
+        self.kill(Ending::Killed, KILL_GRACE_MS);
+    }
+
+    /// The pipes of an operation that is being forgotten, which something may still write to.
+    pub fn into_leftovers(mut self) -> Vec<Source> {
+        let Some(tree) = &mut self.tree else { return Vec::new() };
+        tree.release();
+        self.sources
+    }
+
+    fn read(&mut self, index: usize, scratch: &mut [u8]) -> usize {
+        let Some(source) = self.sources.get_mut(index).filter(|source| !source.at_end) else { return 0 };
+        let bytes = source.read(scratch);
+        if self.job.is_some() {
+            self.log.forget_before((self.log.end() + bytes.len() as u64).saturating_sub(JOB_LOG));
+        }
+        self.log.append(source.channel, bytes);
+        bytes.len()
+    }
+
+    /// Reads what is in the pipes whatever the window says, and no more: a writer may never stop.
+    fn read_backlog(&mut self, scratch: &mut [u8]) {
+        for index in 0..self.sources.len() {
+            let mut left = if self.sources[index].at_end { 0 } else { self.sources[index].backlog() + 1 };
+            while left > 0 {
+                left = match self.read(index, scratch) {
+                    0 => 0,
+                    count => left.saturating_sub(count),
+                };
+            }
+        }
+    }
+
+    fn connect(&mut self) -> std::io::Result<()> {
+        match self.dial.take().map(Dial::advance).transpose()? {
+            Some(Progress::Trying(dial)) => self.dial = Some(dial),
+            Some(Progress::Connected(socket)) => {
+                self.input = Input::new(socket.try_clone()?, Sink::Socket);
+                self.sources.push(Source::new(socket, Channel::Main));
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, end: End, sessions: &mut Sessions, limits: &mut Limits) {
+        let mut exit = Exit { ending: self.ending, ..Exit::default() };
+        match end {
+            End::Exited(status) => exit.status = status,
+            End::Signalled(signal) => exit.status = 128 + signal,
+            End::NotStarted(number) => self.failure = Some(std::io::Error::from_raw_os_error(number).into()),
+        }
+        if let Some(command) = self.command.take() {
+            let dump = command.files.read_dump();
+            exit.state_too_large = dump.is_none();
+            let dump = dump.unwrap_or_default();
+            exit.reports = dump.reports;
+            let by_itself = matches!(end, End::Exited(_)) && self.ending == Ending::ByItself;
+            if let (Some(name), Some(state), true) = (&command.state.save, &dump.state, by_itself) {
+                sessions.commit(name, command.files.loaded, state, &command.state.ignore);
+            }
+            if let (Some(recipe), None) = (command.next, &self.failure) {
+                sessions.want_spare(recipe);
+            }
+            // A job's end may never be looked at, and must not use up the news.
+            if self.job.is_none() {
+                exit.pids_limit_hit = limits.pids.has_risen();
+                exit.memory_limit_hit = limits.memory.has_risen();
+            }
+        }
+        if let Some(tree) = &mut self.tree {
+            exit.survivors = tree.survivors;
+            match &mut self.job {
+                Some(job) => job.finished_ms = Some(now_ms()),
+                None => tree.release(),
+            }
+        }
+        self.input.close();
+        self.script.close();
+        self.trailing = None;
+        self.exit = Some(exit);
+    }
+}
+
+fn now_ms() -> u64 {
+    let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    u64::try_from(since.as_millis()).unwrap_or(u64::MAX)
+}

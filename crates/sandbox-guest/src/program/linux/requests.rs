@@ -1,0 +1,216 @@
+//! What each request does.
+
+use std::time::Instant;
+
+use sandbox_guest::wire::{
+    self, Activity, Attach, Ending, Failure, FailureKind, Frame, MOST_FROM_HOST, Payload, Reply, Request, Run,
+};
+
+use super::dial::Dial;
+use super::operation::{Holder, Operation};
+use super::processes::Table;
+use super::server::{STOP_GRACE_MS, Server};
+use super::shell;
+use super::stream::Stream;
+
+/// With the bounded descriptions, a list of this many running jobs fits in one frame.
+const MOST_JOBS: usize = 512;
+const MOST_DESCRIPTION: usize = 1024;
+
+/// One stream of one connection.
+#[derive(Clone, Copy)]
+struct Address {
+    connection: u64,
+    number: u32,
+}
+
+impl Address {
+    fn holder(self) -> Holder {
+        Holder::Stream { connection: self.connection, number: self.number }
+    }
+}
+
+impl Server {
+    pub fn receive(&mut self, key: u64, scratch: &mut [u8]) {
+        let Some(connection) = self.connections.get_mut(&key) else { return };
+        let received = connection.receive(scratch);
+        let mut rest = received.as_slice();
+        let outcome = loop {
+            match Frame::take(&mut rest, MOST_FROM_HOST) {
+                Ok(Some(frame)) if self.connections.contains_key(&key) => {
+                    self.dispatch(Address { connection: key, number: frame.stream }, &frame.payload);
+                }
+                other => break other.map(drop),
+            }
+        };
+        let unused = rest.len();
+        if let Some(connection) = self.connections.get_mut(&key) {
+            connection.broken |= outcome.is_err();
+            connection.keep(received, unused);
+        }
+    }
+
+    fn dispatch(&mut self, address: Address, payload: &Payload<'_>) {
+        let answer = match *payload {
+            Payload::Data(_, bytes) => {
+                if let Some((stream, operation)) = self.stream(address) {
+                    stream.took_input(bytes.len());
+                    operation.input.push(bytes);
+                }
+                return;
+            }
+            Payload::Message(bytes) => match wire::decode(bytes) {
+                Ok(request) => self.answer(address, request),
+                Err(_) => {
+                    Err(Failure::new(FailureKind::Unsupported, "this guest does not know that request"))
+                }
+            },
+        };
+        let reply = answer.unwrap_or_else(|failure| Some(Reply::Failed(failure)));
+        if let (Some(reply), Some(connection)) = (reply, self.connections.get_mut(&address.connection)) {
+            connection.outbox.reply(address.number, &reply);
+        }
+    }
+
+    fn answer(&mut self, address: Address, request: Request) -> Result<Option<Reply>, Failure> {
+        match request {
+            Request::Hello(hello) => {
+                if let Some(connection) = self.connections.get_mut(&address.connection) {
+                    connection.hello = hello;
+                }
+            }
+            Request::Ping => return Ok(Some(Reply::Pong)),
+            Request::Run(run) => self.start(address, *run)?,
+            Request::Attach(attach) => self.attach(address, &attach)?,
+            Request::Dial { port } => self.open(address, Operation::dial(Dial::start(port)?)),
+            Request::Jobs => {
+                let started = self.operations.values().filter(|operation| operation.failure.is_none());
+                return Ok(Some(Reply::Jobs(started.filter_map(Operation::describe_job).collect())));
+            }
+            Request::Activity => return Ok(Some(Reply::Activity(self.activity()))),
+            Request::ExportSessions => self.open(address, Operation::answer(&self.sessions.export())),
+            Request::ImportSessions(exported) => {
+                return self.sessions.import(&exported).map(|()| Some(Reply::Done));
+            }
+            Request::Shutdown => {
+                let asker = self.connections.remove(&address.connection);
+                self.awaiting_shutdown.extend(asker.map(|connection| connection.socket));
+                self.shut_down(STOP_GRACE_MS);
+            }
+            Request::Close => self.close(address),
+            Request::Ack { .. } | Request::EndInput | Request::Resize(_) | Request::Kill { .. } => {
+                self.steer(address, &request);
+            }
+        }
+        Ok(None)
+    }
+
+    fn steer(&mut self, address: Address, request: &Request) {
+        let Some((stream, operation)) = self.stream(address) else { return };
+        match *request {
+            Request::Ack { bytes } => stream.acknowledge(bytes, operation),
+            Request::EndInput => operation.input.end(),
+            Request::Resize(size) => {
+                operation.input.terminal().into_iter().for_each(|one| shell::resize(one, size))
+            }
+            Request::Kill { grace_ms } => operation.kill(Ending::Killed, grace_ms),
+            _ => {}
+        }
+    }
+
+    fn start(&mut self, address: Address, mut run: Run) -> Result<(), Failure> {
+        if self.find(&run.id).is_some() {
+            return Err(Failure::new(FailureKind::AlreadyExists, "that id is in use"));
+        }
+        if let Some(description) = &mut run.job {
+            description.truncate(description.floor_char_boundary(MOST_DESCRIPTION));
+            if self.running_jobs() >= MOST_JOBS {
+                return Err(Failure::new(FailureKind::Limit, format!("{MOST_JOBS} jobs are running")));
+            }
+        }
+        let shell = self.sessions.shell_for(&run)?;
+        self.open(address, Operation::run(run, shell));
+        Ok(())
+    }
+
+    fn open(&mut self, address: Address, mut operation: Operation) {
+        let key = self.new_key();
+        // Whoever starts a job reads its log through a stream of their own.
+        let cursor = operation.job.is_none().then_some(0);
+        if operation.job.is_none() {
+            operation.holder = address.holder();
+        }
+        self.operations.insert(key, operation);
+        self.add_stream(address, Stream::new(key, cursor, None));
+    }
+
+    fn attach(&mut self, address: Address, attach: &Attach) -> Result<(), Failure> {
+        let (key, operation) = self
+            .find(&attach.id)
+            .filter(|(_, operation)| operation.job.is_some() || operation.holder != Holder::Nobody)
+            .ok_or_else(|| Failure::new(FailureKind::NotFound, "no such job or command"))?;
+        if let Some(grace_ms) = attach.kill_grace_ms {
+            operation.kill(Ending::Killed, grace_ms);
+        }
+        let end = operation.log.end();
+        let stream = Stream::new(key, attach.from.map(|from| from.min(end)), attach.snapshot.then_some(end));
+        if operation.job.is_none() {
+            operation.log.forget_before(attach.from.unwrap_or(0));
+            // The old connection may not have been seen to break, and must add no more input.
+            if let Holder::Stream { connection, number } =
+                std::mem::replace(&mut operation.holder, address.holder())
+            {
+                self.connections.get_mut(&connection).map(|old| old.streams.remove(&number));
+            }
+        }
+        self.add_stream(address, stream);
+        Ok(())
+    }
+
+    fn add_stream(&mut self, address: Address, stream: Stream) {
+        self.last_work = Instant::now();
+        if let Some(connection) = self.connections.get_mut(&address.connection) {
+            connection.streams.insert(address.number, stream);
+        }
+    }
+
+    fn close(&mut self, address: Address) {
+        if let Some((_, operation)) = self.stream(address).filter(|(_, one)| one.holder == address.holder()) {
+            operation.let_go();
+        }
+        if let Some(connection) = self.connections.get_mut(&address.connection) {
+            connection.streams.remove(&address.number);
+        }
+    }
+
+    fn stream(&mut self, address: Address) -> Option<(&mut Stream, &mut Operation)> {
+        let stream = self.connections.get_mut(&address.connection)?.streams.get_mut(&address.number)?;
+        let operation = self.operations.get_mut(&stream.operation)?;
+        Some((stream, operation))
+    }
+
+    fn find(&mut self, id: &str) -> Option<(u64, &mut Operation)> {
+        self.operations
+            .iter_mut()
+            .find(|(_, one)| one.id.as_deref() == Some(id))
+            .map(|(&key, one)| (key, one))
+    }
+
+    fn running_jobs(&self) -> usize {
+        self.operations.values().filter(|operation| operation.job.is_some() && !operation.is_over()).count()
+    }
+
+    fn activity(&mut self) -> Activity {
+        let count = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
+        let spare = self.sessions.spare_pid();
+        let table = Table::read();
+        let all =
+            if self.own_cgroup { table.all_but_machinery() } else { table.under(rustix::process::getpid()) };
+        Activity {
+            clients: count(self.connections.len().saturating_sub(1)),
+            jobs: count(self.running_jobs()),
+            processes: count(all.iter().filter(|one| !one.is_ours && Some(one.pid) != spare).count()),
+            idle_ms: u64::try_from(self.last_work.elapsed().as_millis()).unwrap_or(u64::MAX),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Starts a shell with a session's state, ready for a script that may come later.
+//!
+//! The shell opens its three files through `/proc/<guest>/fd`, so a command inherits no descriptor
+//! of the guest's, and can use any number for its own.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::rc::Rc;
+
+use rustix::fs::{Access, MemfdFlags, Mode, OFlags};
+use rustix::pipe::PipeFlags;
+use rustix::pty::OpenptFlags;
+use rustix::termios::Winsize;
+use sandbox_guest::state::{Dump, State, is_variable_name};
+use sandbox_guest::wire::{self, Channel, Failure, FailureKind, TerminalSize, shell_file};
+
+use super::input::{Input, Sink};
+use super::output::Source;
+use super::tree::Tree;
+
+const MOST_STATE: u64 = 16 << 20;
+const USUAL_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub struct Shell {
+    pub tree: Tree,
+    pub files: ShellFiles,
+    pub script: OwnedFd,
+    pub input: Input,
+    pub sources: Vec<Source>,
+}
+
+/// What must stay open for as long as the shell runs.
+pub struct ShellFiles {
+    /// The state that the shell started from.
+    pub loaded: Option<Rc<State>>,
+    dump: File,
+    _setup: File,
+    _script: OwnedFd,
+}
+
+impl Shell {
+    pub fn start(
+        choices: &[wire::Shell],
+        loaded: Option<Rc<State>>,
+        terminal: Option<TerminalSize>,
+    ) -> Result<Self, Failure> {
+        let (choice, mut command) = choices
+            .iter()
+            .find_map(|choice| Some((choice, command_for(&choice.argv)?)))
+            .ok_or_else(|| Failure::new(FailureKind::NoShell, "no shell is on the PATH"))?;
+        let mut text = choice.prelude.clone().into_bytes();
+        if let Some(state) = &loaded {
+            state.restore(&mut text);
+            // The state sets every variable that a shell can name, and leaves out the unset ones.
+            command.env_clear().envs(std::env::vars_os().filter(|(name, _)| only_passes_through(name)));
+        }
+        text.extend_from_slice(choice.postlude.as_bytes());
+        let start = || {
+            let (mut setup, dump) = (memory_file("setup")?, memory_file("dump")?);
+            setup.write_all(&text)?;
+            let (script_reader, script) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+            rustix::io::ioctl_fionbio(&script, true)?;
+            let path = |file: &dyn AsRawFd| format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+            command
+                .env(shell_file::SETUP, path(&setup))
+                .env(shell_file::SCRIPT, path(&script_reader))
+                .env(shell_file::DUMP, path(&dump));
+            let (tree, input, sources) = match terminal {
+                Some(size) => on_terminal(command, size)?,
+                None => on_pipes(|stdio| Tree::start(command, stdio, false))?,
+            };
+            let files = ShellFiles { loaded, dump, _setup: setup, _script: script_reader };
+            io::Result::Ok(Self { tree, files, script, input, sources })
+        };
+        Ok(start()?)
+    }
+}
+
+impl ShellFiles {
+    /// `None` if it is too large to keep.
+    pub fn read_dump(&self) -> Option<Dump> {
+        let size = self.dump.metadata().map_or(0, |found| found.len());
+        let mut bytes = vec![0; usize::try_from(size).ok().filter(|_| size <= MOST_STATE)?];
+        Some(self.dump.read_exact_at(&mut bytes, 0).map(|()| Dump::parse(&bytes)).unwrap_or_default())
+    }
+}
+
+/// Gives `start` three pipes for a child's standard streams, and keeps the other ends.
+pub fn on_pipes(
+    start: impl FnOnce([std::os::fd::BorrowedFd<'_>; 3]) -> io::Result<Tree>,
+) -> io::Result<(Tree, Input, Vec<Source>)> {
+    let pipe = || {
+        let ends = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+        // After `su`, a command must still be able to open /dev/stdout.
+        let _ = rustix::fs::fchmod(&ends.0, Mode::from_raw_mode(0o666));
+        io::Result::Ok(ends)
+    };
+    let ((stdin, input), (output, stdout), (errors, stderr)) = (pipe()?, pipe()?, pipe()?);
+    for ours in [&input, &output, &errors] {
+        rustix::io::ioctl_fionbio(ours, true)?;
+    }
+    let tree = start([stdin.as_fd(), stdout.as_fd(), stderr.as_fd()])?;
+    let sources = vec![Source::new(output, Channel::Main), Source::new(errors, Channel::Error)];
+    Ok((tree, Input::new(input, Sink::Pipe), sources))
+}
+
+fn on_terminal(command: Command, size: TerminalSize) -> io::Result<(Tree, Input, Vec<Source>)> {
+    let ours = rustix::pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
+    rustix::pty::unlockpt(&ours)?;
+    let name = rustix::pty::ptsname(&ours, Vec::new())?;
+    let theirs = rustix::fs::open(name, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
+    resize(&ours, size);
+    rustix::io::ioctl_fionbio(&ours, true)?;
+    let input = Input::new(ours.try_clone()?, Sink::Terminal);
+    let tree = Tree::start(command, [theirs.as_fd(); 3], true)?;
+    Ok((tree, input, vec![Source::new(ours, Channel::Main)]))
+}
+
+pub fn resize(terminal: &impl AsFd, size: TerminalSize) {
+    let size = Winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 };
+    let _ = rustix::termios::tcsetwinsize(terminal, size);
+}
+
+fn memory_file(name: &str) -> io::Result<File> {
+    Ok(rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC)?.into())
+}
+
+fn command_for(argv: &[String]) -> Option<Command> {
+    let (name, arguments) = argv.split_first()?;
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).chain(std::env::split_paths(USUAL_PATH));
+    let mut programs = folders.filter(|folder| folder.is_absolute()).map(|folder: PathBuf| folder.join(name));
+    let program =
+        programs.find(|program| rustix::fs::access(program, Access::EXEC_OK).is_ok() && program.is_file())?;
+    let mut command = Command::new(program);
+    command.arg0(name).args(arguments);
+    Some(command)
+}
+
+/// Shells hand a name such as `a.b` on to their children, and never list it.
+fn only_passes_through(name: &OsString) -> bool {
+    let name = name.as_encoded_bytes();
+    !is_variable_name(name) && !name.starts_with(b"BASH_FUNC_")
+}

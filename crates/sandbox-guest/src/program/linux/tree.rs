@@ -1,0 +1,259 @@
+//! One command's processes, all of them.
+//!
+//! A process group is not a tree, since `setsid` leaves it. So the shell's parent is a *keeper*: a
+//! fork of the guest that is a subreaper. Whatever the shell starts stays under the keeper, and
+//! the keeper exits when the last of them has, which proves that a kill is complete.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+use rustix::pipe::PipeFlags;
+use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
+
+use super::processes::{self, Table};
+use super::wait::{WaitList, after_ms, is_past};
+use super::{fork, signals};
+
+/// How often KILL is sent again, to catch a process that was being forked the time before.
+const KILL_INTERVAL: Duration = Duration::from_millis(20);
+/// A process in uninterruptible sleep can outlast KILL for ever.
+const KILL_ROUNDS: u32 = 150;
+
+/// What the keeper tells the guest, each with one number.
+const STARTED: i32 = 0;
+const NOT_STARTED: i32 = 1;
+const EXITED: i32 = 2;
+const SIGNALLED: i32 = 3;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum End {
+    Exited(i32),
+    Signalled(i32),
+    /// With the error number.
+    NotStarted(i32),
+}
+
+impl End {
+    fn of(status: WaitStatus) -> Self {
+        status
+            .exit_status()
+            .map_or_else(|| Self::Signalled(status.terminating_signal().unwrap_or(0)), Self::Exited)
+    }
+}
+
+pub struct Tree {
+    keeper: Option<Pid>,
+    pub shell: Option<Pid>,
+    pub news: Option<OwnedFd>,
+    /// How the shell ended. The rest of the tree may live on.
+    pub end: Option<End>,
+    killing: Option<Killing>,
+    pub survivors: u32,
+}
+
+struct Killing {
+    next_round: Instant,
+    rounds: u32,
+}
+
+impl Tree {
+    /// Starts `command` in a session of its own. With `terminal`, `stdio` is its controlling one.
+    pub fn start(mut command: Command, stdio: [BorrowedFd<'_>; 3], terminal: bool) -> io::Result<Self> {
+        let (news, sender) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        let keeper = fork::child(stdio, &[sender.as_raw_fd()], || {
+            match start_shell(&mut command, &sender, terminal) {
+                Ok(shell) => keep(shell, &sender),
+                Err(cause) => tell(&sender, NOT_STARTED, cause.raw_os_error().unwrap_or(libc::EINVAL)),
+            }
+            0
+        })?;
+        Ok(Self {
+            keeper: Some(keeper),
+            shell: None,
+            news: Some(news),
+            end: None,
+            killing: None,
+            survivors: 0,
+        })
+    }
+
+    pub fn read_news(&mut self) {
+        let mut record = [[0; 4]; 2];
+        while let Some(news) = &self.news {
+            match rustix::io::read(news, record.as_flattened_mut()) {
+                Err(Errno::AGAIN) => return,
+                Ok(1..) => match record.map(i32::from_ne_bytes) {
+                    [STARTED, pid] => self.shell = Pid::from_raw(pid.max(0)),
+                    [NOT_STARTED, error] => self.end = Some(End::NotStarted(error)),
+                    [EXITED, status] => self.end = Some(End::Exited(status)),
+                    [_, signal] => self.end = Some(End::Signalled(signal)),
+                },
+                _ => {
+                    self.news = None;
+                    if self.shell.is_none() {
+                        self.end.get_or_insert(End::NotStarted(libc::ENOMEM));
+                    }
+                }
+            }
+        }
+    }
+
+    /// The guest reaps the shell itself when a command has killed the keeper.
+    pub fn reaped(&mut self, pid: Pid, status: WaitStatus) {
+        if self.end.is_none() {
+            self.read_news();
+        }
+        if self.keeper == Some(pid) {
+            self.keeper = None;
+        }
+        if self.shell == Some(pid) {
+            self.end.get_or_insert(End::of(status));
+        }
+    }
+
+    /// Sends TERM to the whole tree, and KILL after the grace. Asking again never delays it.
+    pub fn kill(&mut self, grace_ms: u64) {
+        let next_round = after_ms(grace_ms);
+        if let Some(killing) = &mut self.killing {
+            killing.next_round = killing.next_round.min(next_round);
+        } else if !self.is_gone() {
+            if grace_ms > 0 {
+                processes::terminate_all(&self.members());
+            }
+            self.killing = Some(Killing { next_round, rounds: 0 });
+        }
+    }
+
+    /// Kills a shell that never got a command, and so has no children.
+    pub fn kill_unused(&mut self) {
+        self.wait_until_started();
+        if let (Some(shell), None) = (self.shell, self.end) {
+            processes::signal(shell, Signal::KILL);
+        }
+    }
+
+    /// The keeper runs only the guest's own code until then, which takes microseconds.
+    pub fn wait_until_started(&mut self) {
+        self.read_news();
+        if let (Some(news), None, None) = (&self.news, self.shell, self.end) {
+            let mut list = WaitList::default();
+            list.readable(news, ());
+            list.until(Some(after_ms(1000)));
+            let _ = list.wait();
+            self.read_news();
+        }
+    }
+
+    pub fn has_keeper(&self) -> bool {
+        self.keeper.is_some()
+    }
+
+    /// An interactive shell ignores TERM, and ends on this.
+    pub fn hang_up(&self) {
+        if let (Some(shell), None) = (self.shell, self.end) {
+            processes::signal(shell, Signal::HUP);
+        }
+    }
+
+    pub fn advance(&mut self) {
+        if self.is_gone() {
+            self.killing = None;
+        }
+        if !is_past(self.deadline()) {
+            return;
+        }
+        let members = self.members();
+        processes::kill_all(&members);
+        if let Some(keeper) = self.keeper {
+            // A command can stop its keeper, which then reaps nothing.
+            processes::signal(keeper, Signal::CONT);
+        }
+        self.killing = match self.killing.take() {
+            Some(Killing { rounds, .. }) if rounds < KILL_ROUNDS => {
+                Some(Killing { next_round: Instant::now() + KILL_INTERVAL, rounds: rounds + 1 })
+            }
+            _ => {
+                self.survivors = u32::try_from(members.len()).unwrap_or(u32::MAX);
+                self.end.get_or_insert(End::Signalled(libc::SIGKILL));
+                None
+            }
+        };
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.killing.as_ref().map(|killing| killing.next_round)
+    }
+
+    pub fn is_being_killed(&self) -> bool {
+        self.killing.is_some()
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.keeper.is_none() && self.end.is_some()
+    }
+
+    /// Hands what is left of the tree to the guest, so that a background process costs no keeper.
+    pub fn release(&mut self) {
+        if let Some(keeper) = self.keeper.take() {
+            processes::signal(keeper, Signal::KILL);
+        }
+        self.news = None;
+    }
+
+    /// The processes under the keeper, or with no keeper left, those still under the shell.
+    fn members(&self) -> Vec<Pid> {
+        let orphaned_shell = self.shell.filter(|_| self.keeper.is_none() && self.end.is_none());
+        let Some(root) = self.keeper.or(orphaned_shell) else { return Vec::new() };
+        orphaned_shell.into_iter().chain(Table::read().under(root).iter().map(|one| one.pid)).collect()
+    }
+}
+
+#[allow(unsafe_code)]
+fn start_shell(command: &mut Command, sender: &OwnedFd, terminal: bool) -> io::Result<Pid> {
+    rustix::process::set_child_subreaper(Some(Pid::INIT))?;
+    let sender = sender.try_clone()?;
+    let prepare = move || {
+        rustix::process::setsid()?;
+        if terminal {
+            rustix::process::ioctl_tiocsctty(io::stdin())?;
+        }
+        // When memory runs out, the kernel is to pick a command and not the guest.
+        let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+        // Told from here, so that the guest knows the shell before a command can kill the keeper.
+        tell(&sender, STARTED, rustix::process::getpid().as_raw_pid());
+        signals::unblock_all();
+        Ok(())
+    };
+    // SAFETY: the keeper has one thread, so the forked child may run any code.
+    let shell = unsafe { command.pre_exec(prepare) }.spawn()?;
+    fork::close_standard_streams();
+    Ok(Pid::from_child(&shell))
+}
+
+#[allow(unsafe_code)]
+fn keep(shell: Pid, sender: &OwnedFd) {
+    loop {
+        // SAFETY: all zeroes is a valid `siginfo_t`, and `waitid` fills in the fields of a child's
+        // end, which are the ones read. rustix does not give the pid.
+        let (pid, code, number) = unsafe {
+            let mut end: libc::siginfo_t = std::mem::zeroed();
+            if libc::waitid(libc::P_ALL, 0, &raw mut end, libc::WEXITED | libc::WNOWAIT) != 0 {
+                return;
+            }
+            (end.si_pid(), end.si_code, end.si_status())
+        };
+        // Told before the reaping, so that the status is never lost with the keeper.
+        if pid == shell.as_raw_pid() {
+            tell(sender, if code == libc::CLD_EXITED { EXITED } else { SIGNALLED }, number);
+        }
+        let _ = rustix::process::waitpid(Pid::from_raw(pid), WaitOptions::empty());
+    }
+}
+
+fn tell(sender: &OwnedFd, what: i32, number: i32) {
+    let _ = rustix::io::write(sender, [what, number].map(i32::to_ne_bytes).as_flattened());
+}

@@ -1,0 +1,28 @@
+//! The guest: a single-threaded supervisor with one `poll` loop and no timer that ticks.
+//!
+//! It keeps these invariants:
+//! - It never starts a thread, so a forked child may run any code.
+//! - Every signal is blocked and read from a descriptor; a shell starts with none blocked.
+//! - It is a subreaper and reaps every child, so it can stand in for an init process.
+//! - It blocks on nothing but `poll`. Work that can block runs in a child.
+
+#![allow(clippy::print_stdout, clippy::print_stderr, reason = "this is a program")]
+
+#[cfg(target_os = "linux")]
+mod linux;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    let result = linux::run();
+    #[cfg(not(target_os = "linux"))]
+    let result = Err(std::io::Error::other("it runs only on Linux"));
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(cause) => {
+            eprintln!("sandbox-guest: {cause}");
+            ExitCode::FAILURE
+        }
+    }
+}
