@@ -36,6 +36,12 @@ pub const REGISTRY: Need = Debian("docker-registry", "docker-registry");
 /// The `openssl` program, for throw-away certificates.
 pub const OPENSSL: Need = Debian("openssl", "openssl");
 
+/// `ssh` and `ssh-keygen`.
+pub const SSH_CLIENT: Need = Debian("openssh-client", "ssh");
+
+/// `sshd`, for logins over loopback.
+pub const SSH_SERVER: Need = Debian("openssh-server", "sshd");
+
 /// `ruff` and `mypy`.
 pub const PYTHON_LINTERS: Need = PyPi(&["ruff==0.17.8", "mypy==2.5.0"]);
 

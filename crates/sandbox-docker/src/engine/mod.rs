@@ -15,6 +15,9 @@ mod reference;
 mod tls;
 mod transport;
 
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 use std::time::Duration;
 

@@ -17,10 +17,15 @@ mod variables;
 mod weakening;
 mod words;
 
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+
 use bollard::models::ContainerCreateBody;
 use sandbox_core::{Error, ErrorKind, NoticeKind, Notices, Result};
 
-use crate::engine::{HostEnv, Version};
+use crate::engine::{HostEnv, Product, Version};
 use request::Request;
 
 /// A value, or why the text is none.
@@ -41,6 +46,7 @@ pub(crate) struct RunFlags {
     requested: ContainerCreateBody,
     platform: Option<String>,
     pull: Pull,
+    seccomp_file: Option<PathBuf>,
     weakenings: Vec<String>,
 }
 
@@ -49,15 +55,25 @@ impl RunFlags {
     pub(crate) fn parse(args: &[String], network: bool, env: &HostEnv) -> Result<Self> {
         let mut request = Request::new(env.clone());
         words::read(args, &mut request)?;
-        let (platform, pull) = (request.platform.take(), request.pull);
+        let (platform, pull, seccomp_file) =
+            (request.platform.take(), request.pull, request.seccomp_file.take());
         let requested = request.finish(network)?;
-        Ok(Self { weakenings: weakening::list(&requested), requested, platform, pull })
+        Ok(Self { weakenings: weakening::list(&requested), requested, platform, pull, seccomp_file })
     }
 
     /// Lays the flags over `body`. It fails if `engine` would ignore one, or one contradicts ours.
     pub(crate) fn apply(&self, body: &mut ContainerCreateBody, engine: &Version) -> Result<()> {
         support::check(&self.requested, engine)?;
-        merge::merge(body, &self.requested)
+        merge::merge(body, &self.requested)?;
+        // Docker takes a seccomp profile's text, and Podman its path.
+        if let (Product::Podman, Some(file), Some(host)) =
+            (engine.product, &self.seccomp_file, &mut body.host_config)
+        {
+            for option in host.security_opt.iter_mut().flatten().filter(|it| it.starts_with("seccomp={")) {
+                *option = format!("seccomp={}", file.display());
+            }
+        }
+        Ok(())
     }
 
     /// Gives a notice for each flag that weakens isolation.

@@ -1,6 +1,7 @@
 //! What the flags have asked for so far, and the rules that span several of them.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 
 use bollard::models::{ContainerCreateBody, EndpointSettings, HealthConfig, HostConfig, ResourcesUlimits};
 use sandbox_core::Result;
@@ -38,6 +39,7 @@ pub(super) struct Request {
     pub(super) variables_from_files: Vec<String>,
     pub(super) labels_from_files: HashMap<String, String>,
     pub(super) no_healthcheck: bool,
+    pub(super) seccomp_file: Option<PathBuf>,
     pub(super) platform: Option<String>,
     pub(super) pull: Pull,
 }
@@ -53,6 +55,7 @@ impl Request {
             variables_from_files: Vec::new(),
             labels_from_files: HashMap::new(),
             no_healthcheck: false,
+            seccomp_file: None,
             platform: None,
             pull: Pull::default(),
         }
@@ -96,6 +99,7 @@ impl Request {
             ("seccomp", file) if !matches!(file, "unconfined" | "builtin" | "") => {
                 let profile: serde_json::Value = serde_json::from_str(&values::file(file, &self.env)?)
                     .map_err(|cause| format!("names a profile that is not JSON at line {}", cause.line()))?;
+                self.seccomp_file = Some(values::host_path(file, &self.env)?);
                 format!("seccomp={profile}")
             }
             ("no-new-privileges", setting) => {
