@@ -16,7 +16,7 @@ use super::{CallError, Engine, credentials};
 /// Just past the 15 s after which Docker itself gives up on a registry, and says why.
 const FIRST_WORD_DEADLINE: Duration = Duration::from_secs(20);
 /// Podman says nothing while it unpacks, which takes minutes for a large image.
-const SILENCE_DEADLINE: Duration = Duration::from_secs(600);
+const SILENCE_DEADLINE: Duration = Duration::from_mins(10);
 
 impl Engine {
     /// Pulls `image`, even if the engine has it. Dropping the future cancels the pull.

@@ -1,6 +1,8 @@
 mod discovery;
 mod failures;
 mod logins;
+#[cfg(target_os = "linux")]
+mod remote;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
