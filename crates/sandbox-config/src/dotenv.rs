@@ -3,6 +3,8 @@
 //! The dialect is the one that Hermes Agent reads and writes: unquoted values may hold spaces, and a bad
 //! line spoils no other. `dotenvy` differs in both, and reads the process environment while it parses.
 
+use sandbox_core::is_variable_name;
+
 use crate::text_file::without_curly_quotes;
 
 /// One `NAME=value`. It has no `Debug`, since most values are secrets.
@@ -23,6 +25,8 @@ pub(crate) fn parse(text: &str) -> Vec<Assignment<'_>> {
         let (first, mut next) = split_line(rest);
         let statement = first.trim_start();
         let statement = match statement.strip_prefix("export") {
+            // A shell's `export NAME` gives no value.
+            Some(after) if after.starts_with(char::is_whitespace) && is_variable_name(after.trim()) => "",
             Some(after) if after.starts_with(char::is_whitespace) => after.trim_start(),
             _ => statement,
         };

@@ -57,7 +57,7 @@ impl Host {
     }
 
     pub fn absolute_text(&self, path: &str) -> Result<String, Fault> {
-        self.absolute(Path::new(path))?.into_os_string().into_string().map_err(|_| {
+        self.absolute(Path::new(path))?.into_os_string().into_string().map(guard_end).map_err(|_| {
             Fault::new(format!("the full path of {} is not UTF-8", excerpt(path)), "use another folder")
         })
     }
@@ -67,6 +67,11 @@ impl fmt::Debug for Host {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Host").field("launch_dir", &self.launch_dir).finish_non_exhaustive()
     }
+}
+
+/// Ends `path` with a slash if its last name ends in a blank, which would be trimmed when it is read again.
+pub(crate) fn guard_end(path: String) -> String {
+    if crate::reading::cleaned(&path) == path { path } else { path + "/" }
 }
 
 /// What [`expand`] does about a variable that has no value.

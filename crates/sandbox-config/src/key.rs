@@ -57,6 +57,9 @@ pub(crate) enum Effect {
 pub(crate) struct Key {
     /// `timeout` for `terminal.timeout`; a key of another section keeps the section in its name.
     pub name: &'static str,
+    pub section: &'static str,
+    /// Its name within its section.
+    pub field: &'static str,
     pub kind: Kind,
     /// The default as a user would write it, or empty for none.
     pub default: &'static str,
@@ -68,7 +71,16 @@ pub(crate) struct Key {
 
 impl Key {
     pub const fn new(name: &'static str, kind: Kind, default: &'static str, about: &'static str) -> Self {
-        Self { name, kind, default, about, effect: Effect::Combined, formerly: None }
+        let mut dot = 0;
+        while dot < name.len() && name.as_bytes()[dot] != b'.' {
+            dot += 1;
+        }
+        let (section, field) = if dot < name.len() {
+            (name.split_at(dot).0, name.split_at(dot + 1).1)
+        } else {
+            (TERMINAL, name)
+        };
+        Self { name, section, field, kind, default, about, effect: Effect::Combined, formerly: None }
     }
 
     pub const fn sets(self, apply: fn(&mut Spec, &Value)) -> Self {
@@ -101,30 +113,22 @@ impl Key {
     }
 
     pub fn in_yaml(section: &str, field: &str) -> Option<&'static Self> {
-        KEYS.iter().find(|key| key.section() == section && key.fields().any(|known| known == field))
+        KEYS.iter().find(|key| key.fields().any(|known| known == field) && key.section == section)
     }
 
     pub fn of_variable(variable: &str) -> Option<&'static Self> {
-        variable.strip_prefix(VARIABLE_PREFIX)?;
-        KEYS.iter().find(|key| key.variables().any(|known| known == variable))
+        let rest = variable.strip_prefix(VARIABLE_PREFIX)?;
+        let may_be = |key: &&Self| key.name.len() == rest.len() || key.formerly.is_some();
+        KEYS.iter().filter(may_be).find(|key| key.variables().any(|known| known == variable))
     }
 
     pub fn image_key(backend: &str) -> Option<&'static Self> {
         KEYS.iter().find(|key| matches!(key.effect, Effect::ImageOf(owner) if owner == backend))
     }
 
-    pub fn section(&self) -> &'static str {
-        self.name.split_once('.').map_or(TERMINAL, |(section, _)| section)
-    }
-
-    /// Its name within its section.
-    pub fn field(&self) -> &'static str {
-        self.name.split_once('.').map_or(self.name, |(_, field)| field)
-    }
-
     /// Its names within its section, the present one first.
     pub fn fields(&self) -> impl Iterator<Item = &'static str> + use<> {
-        std::iter::once(self.field()).chain(self.formerly.map(|(name, _)| name))
+        std::iter::once(self.field).chain(self.formerly.map(|(name, _)| name))
     }
 
     /// Its variables, the present one first.

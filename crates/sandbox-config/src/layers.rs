@@ -14,7 +14,10 @@ use crate::reading::{Reader, cleaned};
 use crate::table::KEYS;
 use crate::text_file::line_at;
 use crate::value::Value;
-use crate::yaml::{self, Entry, Node};
+use crate::yaml::{self, Entry, Node, Skimmed};
+
+/// Each guess at a misspelt key counts the lines before it, so a huge file gets only the first ones.
+const MOST_GUESSES: usize = 100;
 
 /// A value that someone named.
 #[derive(Clone)]
@@ -126,15 +129,21 @@ impl<'a> Gatherer<'a> {
     }
 
     pub fn add_yaml(&mut self, path: &Path, text: &str) -> Result<()> {
-        let file = YamlFile { path, text };
-        let root = file.parse()?;
+        let skimmed = Skimmed::new(text, |name| is_section(name) || misplaced(name).is_some());
+        let whole = YamlFile { path, text };
+        let (root, file) = match skimmed.parse() {
+            Some(root) => (root, YamlFile { path, text: &skimmed.text }),
+            None => (whole.parse()?, whole),
+        };
         let sections = file.entries(&root, None)?;
         for section in sections {
             let name = cleaned(&section.key);
-            if KEYS.iter().any(|key| key.section() == name) {
+            if is_section(name) {
                 file.refuse_repeat(sections, section)?;
                 self.add_section(&file, name, section)?;
-            } else if let Some(warning) = misplaced(name) {
+            } else if self.warnings.len() < MOST_GUESSES
+                && let Some(warning) = misplaced(name)
+            {
                 self.warnings.push(file.origin(section).warning("", &warning));
             }
         }
@@ -152,14 +161,20 @@ impl<'a> Gatherer<'a> {
             let field = cleaned(&entry.key);
             if let Some(key) = Key::in_yaml(name, field) {
                 file.refuse_repeat(entries, entry)?;
-                known.push((key.field() == field, key, entry));
-            } else if let Some(meant) = near_miss::of_key(name, field) {
-                self.warnings.push(file.origin(entry).warning("", &unknown(field, meant.field())));
+                known.push((key.field == field, key, entry));
+            } else if self.warnings.len() < MOST_GUESSES
+                && let Some(meant) = near_miss::of_key(name, field)
+            {
+                self.warnings.push(file.origin(entry).warning("", &unknown(field, meant.field)));
             }
         }
         known.sort_by_key(|&(is_present_name, ..)| is_present_name);
         known.into_iter().try_for_each(|(_, key, entry)| self.add(key, &entry.value, file.origin(entry)))
     }
+}
+
+fn is_section(name: &str) -> bool {
+    KEYS.iter().any(|key| key.section == name)
 }
 
 fn unknown(name: &str, meant: &str) -> String {

@@ -18,13 +18,13 @@ pub(crate) fn among<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) ->
 
 /// The key that `field`, which `section` does not have, was probably meant to be.
 pub(crate) fn of_key(section: &str, field: &str) -> Option<&'static Key> {
-    let keys = || KEYS.iter().filter(|key| key.section() == section);
+    let keys = || KEYS.iter().filter(|key| key.section == section);
     if let Some(known) = among(field, keys().flat_map(Key::fields)) {
         return Key::in_yaml(section, known);
     }
     // `network` or `container_network` for `docker_network`; `lifetime` and `timeout_seconds`.
     let field = simplified(field);
-    keys().find(|key| stem(key.field()) == stem(&field))
+    keys().find(|key| stem(key.field) == stem(&field))
 }
 
 fn stem(field: &str) -> &str {

@@ -174,6 +174,11 @@ impl Reader<'_> {
             self.warnings
                 .push(format!("{name} is read as a number and respelt; quote it to keep it as written"));
         }
+        // Hermes Agent fills these in, so a file written for it may count on that.
+        if expand(&value, IfUnset::Keep, |name| self.variable(name)).is_ok_and(|filled| filled != value) {
+            self.warnings
+                .push(format!("{name} keeps its `${{…}}` as text; `docker_forward_env` passes host values"));
+        }
         Some((name.to_owned(), value))
     }
 
@@ -203,7 +208,11 @@ fn means_unset(text: &str) -> bool {
 /// `text` without what comes along when it is copied from a page or a document.
 pub(crate) fn cleaned(text: &str) -> &str {
     let blank = |c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}');
-    without_curly_quotes(text.trim_matches(blank)).trim_matches(blank)
+    let mut text = text.trim_matches(blank);
+    while without_curly_quotes(text).len() < text.len() {
+        text = without_curly_quotes(text).trim_matches(blank);
+    }
+    text
 }
 
 /// Reads a list or map from within a string. YAML takes in both JSON and Python's spelling.

@@ -29,12 +29,12 @@ pub fn json_schema() -> String {
         "type": ["object", "null"],
     });
     for key in KEYS {
-        let section = &mut schema["properties"][key.section()];
+        let section = &mut schema["properties"][key.section];
         section["type"] = json!(["object", "null"]);
         for field in key.fields() {
             let mut property = shape(key.kind);
             property["description"] = json!(key.about);
-            if field != key.field() {
+            if field != key.field {
                 property["description"] = json!(format!("An older name for `{}`.", key.name));
             } else if !key.default.is_empty() {
                 property["default"] = json!(default_of(key, &host));
@@ -51,8 +51,8 @@ pub fn json_schema() -> String {
 #[must_use]
 pub fn reference_page() -> String {
     let mut lines = vec![PAGE_HEAD.trim_end().to_owned()];
-    for keys in KEYS.chunk_by(|a, b| a.section() == b.section()) {
-        lines.push(format!("\n## `{}:`\n", keys[0].section()));
+    for keys in KEYS.chunk_by(|a, b| a.section == b.section) {
+        lines.push(format!("\n## `{}:`\n", keys[0].section));
         lines.push("| key | variable | value | default | meaning |\n|---|---|---|---|---|".to_owned());
         lines.extend(keys.iter().map(row));
     }

@@ -2,7 +2,7 @@
 
 use sandbox_core::Volume;
 
-use crate::host::Host;
+use crate::host::{Host, guard_end};
 use crate::origin::{Fault, excerpt};
 
 const FORM: &str = "write `/host/path:/sandbox/path`, with `:ro` after it for read-only";
@@ -101,5 +101,5 @@ fn normalized(target: &str) -> Option<String> {
             _ => parts.push(part),
         }
     }
-    (!parts.is_empty()).then(|| format!("/{}", parts.join("/")))
+    (!parts.is_empty()).then(|| guard_end(format!("/{}", parts.join("/"))))
 }

@@ -20,8 +20,8 @@ pub(super) fn apply(file: &YamlFile<'_>, key: &Key, value: Option<&Value>) -> Re
     let mut text = file.text.to_owned();
     // An older name is removed, so that it cannot come back into force or mislead another reader.
     for field in key.fields() {
-        let value = value.filter(|_| field == key.field());
-        text = Change { section: key.section(), field, value }.apply(&YamlFile { text: &text, ..*file })?;
+        let value = value.filter(|_| field == key.field);
+        text = Change { section: key.section, field, value }.apply(&YamlFile { text: &text, ..*file })?;
     }
     Ok(text)
 }
@@ -98,7 +98,8 @@ impl Change<'_> {
         };
         let whole = extent(&text, section.offset);
         // An entry that `<<` merged in lies elsewhere, and is overridden rather than changed.
-        if let Some(entry) = entry.filter(|entry| whole.contains(&entry.offset)) {
+        let is_below_heading = |at: usize| whole.contains(&at) && line_start(&text, at) > whole.start;
+        if let Some(entry) = entry.filter(|entry| is_below_heading(entry.offset)) {
             let old = extent(&text, entry.offset);
             let margin = indentation(&text[old.start..]);
             let (comment, later_comments) = comments(&text[old.clone()]);

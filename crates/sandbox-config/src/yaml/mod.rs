@@ -1,12 +1,14 @@
 //! Reads YAML into a tree that knows where its keys are. No other module sees `serde_yaml`.
 
 mod prepare;
+mod skim;
 mod tree;
 
 use std::borrow::Cow;
 
 use crate::origin::Fault;
 pub(crate) use prepare::with_plain_indentation;
+pub(crate) use skim::Skimmed;
 
 /// How deep lists and maps may nest.
 const DEEPEST: usize = 64;
@@ -68,7 +70,7 @@ impl Broken {
 }
 
 pub(crate) fn parse(text: &str) -> Result<Node<'_>, Broken> {
-    prepare::check_brackets(text)?;
+    prepare::check_nesting(text)?;
     tree::build(text)
 }
 

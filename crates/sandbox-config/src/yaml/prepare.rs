@@ -5,6 +5,9 @@ use std::borrow::Cow;
 use super::{Broken, DEEPEST};
 use crate::text_file::line_at;
 
+/// Prose may leave some brackets open, so this is looser than the limit on the tree itself.
+const MOST_OPEN: usize = 4 * DEEPEST;
+
 const NO_BREAK_SPACE: char = '\u{a0}';
 
 /// Turns the no-break spaces of a web page, and indentation made of tabs alone, into spaces.
@@ -28,41 +31,43 @@ pub(crate) fn with_plain_indentation(text: &str) -> Cow<'_, str> {
                 _ => " ",
             });
         }
-        // The one that follows a key's colon or an item's dash is syntax; later ones are the value's.
-        let syntax = body
-            .split_once(NO_BREAK_SPACE)
-            .filter(|(head, _)| !head.contains([' ', '"', '\'']) && (head.ends_with(':') || *head == "-"));
-        match syntax {
-            Some((head, tail)) => plain.extend([head, " ", tail]),
-            None => plain.push_str(body),
-        }
+        // Where one follows a key's colon or an item's dash, they all stand for plain spaces.
+        let is_pasted = body.split_once(NO_BREAK_SPACE).is_some_and(|(head, _)| {
+            !head.contains([' ', '"', '\'']) && (head.ends_with(':') || head == "-")
+        });
+        plain.extend(body.chars().map(|c| if is_pasted && c == NO_BREAK_SPACE { ' ' } else { c }));
     }
     plain.into()
 }
 
-/// Refuses deep `[[[[…` early, since the parser's time grows with the square of that depth.
-pub(super) fn check_brackets(text: &str) -> Result<(), Broken> {
-    // Prose may leave some brackets open, so this is looser than the limit on the tree itself.
-    const MOST_OPEN: usize = 4 * DEEPEST;
-    if text.bytes().filter(|byte| b"[{".contains(byte)).count() <= MOST_OPEN {
-        return Ok(());
-    }
+/// Refuses deep `[[[[…` and `- - - -…` early: the parser reads a whole text before its depth is judged, and
+/// its time grows with the square of the brackets that are open.
+pub(super) fn check_nesting(text: &str) -> Result<(), Broken> {
+    let has_many_brackets = || text.bytes().filter(|byte| b"[{".contains(byte)).count() > MOST_OPEN;
+    // Without parsing there is no telling a stray quote from one that spans lines, so both are tried.
+    let in_brackets = || deep_bracket(text, false).or_else(|| deep_bracket(text, true));
+    let offset =
+        has_many_brackets().then(in_brackets).flatten().or_else(|| text.find(&"- ".repeat(MOST_OPEN)));
+    offset.map_or(Ok(()), |offset| Err(Broken::too_deep(line_at(text, offset))))
+}
+
+/// Where too many brackets are open, not counting those in quotes and comments.
+fn deep_bracket(text: &str, quotes_span_lines: bool) -> Option<usize> {
     let (mut depth, mut previous) = (0_usize, b'\n');
-    // A closing bracket closes nothing from a quote or `#` up to the byte that ends it.
     let mut hidden_until = None;
     for (offset, byte) in text.bytes().enumerate() {
         let starts_token = b"\n\t [{,:".contains(&previous);
         match (hidden_until, byte) {
             (Some(b'"'), b'"') if previous == b'\\' => {}
-            (Some(end), _) if byte == end || byte == b'\n' => hidden_until = None,
+            (Some(end), _) if byte == end || (byte == b'\n' && !quotes_span_lines) => hidden_until = None,
             (None, b'"' | b'\'') if starts_token => hidden_until = Some(byte),
             (None, b'#') if starts_token => hidden_until = Some(b'\n'),
-            (None, b'[' | b'{') if depth == MOST_OPEN => return Err(Broken::too_deep(line_at(text, offset))),
+            (None, b'[' | b'{') if depth == MOST_OPEN => return Some(offset),
             (None, b'[' | b'{') => depth += 1,
             (None, b']' | b'}') => depth = depth.saturating_sub(1),
             _ => {}
         }
         previous = byte;
     }
-    Ok(())
+    None
 }
