@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_core::{Error, ErrorKind, Result, printable};
+use sandbox_core::{Error, ErrorKind, Notice, NoticeKind, Result, printable};
 
 use crate::edit::{self, Edited};
 use crate::forwarding::dotenv_values;
@@ -104,7 +104,7 @@ impl Loader {
                         Error::new(ErrorKind::Config, message).with_hint("check the path given as --config")
                     );
                 }
-                None => {}
+                None => gatherer.warnings.extend(misnamed_file(&home)),
             }
             gatherer.add_process()?;
             self.add_flags(&mut gatherer)?;
@@ -165,6 +165,16 @@ impl Loader {
         }
         Ok(())
     }
+}
+
+/// A warning if the home has a file that was meant to be its `config.yaml`.
+fn misnamed_file(home: &Home) -> Option<Notice> {
+    let path = ["config.yml", "config.yaml.txt"]
+        .iter()
+        .map(|name| home.path().join(name))
+        .find(|path| path.exists())?;
+    let message = format!("{} is not read; rename it to config.yaml", path.display());
+    Some(Notice::new(NoticeKind::Config, printable(&message)))
 }
 
 fn flag(name: &str) -> Origin {

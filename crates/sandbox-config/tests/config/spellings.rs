@@ -175,6 +175,13 @@ fn a_near_miss_is_warned_of_with_the_right_name() {
 }
 
 #[test]
+fn a_misnamed_file_is_warned_of() {
+    let scratch = Scratch::new();
+    scratch.write("home/config.yml", "terminal: {docker_network: false}");
+    assert_eq!(scratch.warnings(), ["@/home/config.yml is not read; rename it to config.yaml"]);
+}
+
+#[test]
 fn a_volume_without_a_colon_is_skipped_with_a_warning() {
     let scratch = Scratch::terminal("docker_volumes: [/data, /a:/b]");
     assert_eq!(scratch.get("docker_volumes"), r#"["/a:/b"]"#);
