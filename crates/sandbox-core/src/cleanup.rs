@@ -36,10 +36,7 @@ impl Cleanups {
                 let _turn = turn.lock().await;
                 place.environment.cleanup(force_remove).await
             };
-            tokio::time::timeout(LIMIT, in_turn).await.unwrap_or_else(|_| {
-                Err(Error::new(ErrorKind::NoAnswer, format!("the cleanup did not finish in {LIMIT:?}"))
-                    .with_hint("see `sandbox ls`, and use `sandbox rm` if the sandbox is still there"))
-            })
+            bounded(in_turn).await
         };
         crate::exchange::join(tokio::spawn(clean.instrument(tracing::info_span!("cleanup", force_remove))))
     }
@@ -47,6 +44,13 @@ impl Cleanups {
     pub(crate) fn check_open(&self) -> Result<()> {
         if self.begun.load(Ordering::Relaxed) { Err(closed()) } else { Ok(()) }
     }
+}
+
+pub(crate) async fn bounded<T>(cleanup: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(LIMIT, cleanup).await.unwrap_or_else(|_| {
+        Err(Error::new(ErrorKind::NoAnswer, format!("the cleanup did not finish in {LIMIT:?}"))
+            .with_hint("see `sandbox ls`, and use `sandbox rm` if the sandbox is still there"))
+    })
 }
 
 pub(crate) fn closed() -> Error {

@@ -80,7 +80,9 @@ impl Sandbox {
         }
         let own = notices_of(exit, &reports);
         let hub = self.notices();
-        own.iter().for_each(|notice| hub.announce(notice));
+        for notice in &own {
+            hub.announce(notice);
+        }
         let ending = Ending::from_wire(exit.ending);
         let exit_code = match ending {
             Ending::Exited => exit.status,

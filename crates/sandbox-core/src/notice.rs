@@ -148,6 +148,11 @@ impl Notices {
         self.pending.lock().unwrap_or_else(PoisonError::into_inner).drain(..).collect()
     }
 
+    /// The same listeners, for another sandbox.
+    pub(crate) fn with_own_queue(&self) -> Self {
+        Self { pending: Arc::default(), ..self.clone() }
+    }
+
     /// Returns notices that an inner command took, and that the user has yet to get.
     pub(crate) fn put_back(&self, notices: Vec<Notice>) {
         self.pending.lock().unwrap_or_else(PoisonError::into_inner).extend(notices);

@@ -98,7 +98,7 @@ impl Drop for Caller {
 
 fn is_stale_socket(found: &fs::Metadata) -> bool {
     let age = found.modified().ok().and_then(|made| made.elapsed().ok());
-    found.file_type().is_socket() && age.is_some_and(|age| age > Duration::from_secs(60))
+    found.file_type().is_socket() && age.is_some_and(|age| age > Duration::from_mins(1))
 }
 
 #[cfg(target_os = "linux")]

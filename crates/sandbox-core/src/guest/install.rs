@@ -9,7 +9,7 @@ use super::{Binary, Link, Serve};
 use crate::{DriverChoice, Environment, Error, ErrorKind, Process, Result, Spawn, Spec};
 
 const PROBE_LIMIT: Duration = Duration::from_secs(30);
-const UPLOAD_LIMIT: Duration = Duration::from_secs(120);
+const UPLOAD_LIMIT: Duration = Duration::from_mins(2);
 /// How much a login script may print before the probe's answer.
 const MOST_NOISE: u64 = 1 << 20;
 /// Starts the probe's one line of answer.

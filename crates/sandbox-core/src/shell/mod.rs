@@ -107,7 +107,8 @@ fn script(command: &Command, purpose: Purpose, variables: &[(String, SecretStrin
         script.extend_from_slice(b"__sandbox_command=");
         push_quoted(&mut script, text);
         // Under `set -a` each assignment exports, and a long command would then fail every program.
-        script.extend_from_slice(b"\ncase $- in *a*) \\export -n __sandbox_{command,cwd,old,wanted} ;; esac\n");
+        script
+            .extend_from_slice(b"\ncase $- in *a*) \\export -n __sandbox_{command,cwd,old,wanted} ;; esac\n");
     }
     script
 }

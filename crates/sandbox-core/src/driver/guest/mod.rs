@@ -24,7 +24,7 @@ const GRACE: Duration = Duration::from_secs(5);
 /// How long a request that involves no command may take.
 const ANSWER_LIMIT: Duration = Duration::from_secs(20);
 /// How long a back end may take to give a link. It may have to upload the guest.
-const CONNECT_LIMIT: Duration = Duration::from_secs(180);
+const CONNECT_LIMIT: Duration = Duration::from_mins(3);
 
 pub(crate) struct GuestDriver {
     place: Arc<Place>,

@@ -222,7 +222,7 @@ impl Pump {
             }
             Reply::Exit(exit) if self.exit.is_none() => self.end_output(exit),
             Reply::Done if self.exit.is_none() && self.until == Until::Seen => {
-                self.end_output(Exit::default())
+                self.end_output(Exit::default());
             }
             _ => return Err(out_of_turn().into()),
         }

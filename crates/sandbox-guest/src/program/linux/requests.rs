@@ -111,7 +111,7 @@ impl Server {
             Request::Ack { bytes } => stream.acknowledge(bytes, operation),
             Request::EndInput => operation.input.end(),
             Request::Resize(size) => {
-                operation.input.terminal().into_iter().for_each(|one| shell::resize(one, size))
+                operation.input.terminal().into_iter().for_each(|one| shell::resize(one, size));
             }
             Request::Kill { grace_ms } => operation.kill(Ending::Killed, grace_ms),
             _ => {}

@@ -171,7 +171,9 @@ impl Server {
             Event::Received(key) => self.receive(key, scratch),
             Event::Sendable => {}
             Event::Leftover(index) => {
-                drop(self.leftovers.get_mut(index).map(|leftover| leftover.read(scratch)))
+                if let Some(leftover) = self.leftovers.get_mut(index) {
+                    leftover.read(scratch);
+                }
             }
             Event::Operation(key, event) => {
                 if let Some(operation) = self.operations.get_mut(&key) {

@@ -1,0 +1,111 @@
+//! Leases, cleanup, and what a guest holds when it has nothing to do.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sandbox_core::{
+    Description, DriverChoice, Environment, ErrorKind, Notices, Process, Result, Sandbox, Sharing, Spawn,
+    Spec,
+};
+
+use crate::host::{Machine, eventually, spec, stdout};
+
+fn private() -> Spec {
+    let mut spec = spec();
+    (spec.sharing, spec.lifetime) = (Sharing::Private, Duration::from_secs(2));
+    spec
+}
+
+#[tokio::test]
+async fn a_private_sandbox_lives_as_long_as_its_owner_even_across_a_broken_link() {
+    let machine = Machine::start(&private());
+    machine.cut_after.store(20_000, SeqCst);
+    let sandbox = machine.open().await;
+    machine.cut_after.store(u64::MAX, SeqCst);
+    let background = stdout(&sandbox, "sleep 600 & echo $!").await;
+    // The unread log breaks the link, and leaves no stream that would mend it.
+    let job = sandbox.start_job("head -c 30000 /dev/zero").await.unwrap();
+    sandbox.wait_for_job(&job.id, None).await.unwrap();
+    drop(sandbox.job_log(&job.id, 0).await.unwrap());
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    assert!(machine.is_running());
+    assert_eq!(machine.links.load(SeqCst), 2);
+    drop(sandbox);
+    eventually("the guest has ended", || !machine.is_running()).await;
+    assert!(!std::path::Path::new("/proc").join(background.trim()).exists());
+}
+
+#[tokio::test]
+async fn cleanup_ends_commands_in_flight_and_can_be_forced_afterwards() {
+    let machine = Machine::start(&spec());
+    let sandbox = machine.open().await;
+    assert!(sandbox.wait_for_cleanup(Duration::ZERO).await);
+    let running = sandbox.start("sleep 600").await.unwrap();
+    sandbox.cleanup(false).await.unwrap();
+    let error = running.wait().await.unwrap_err();
+    assert_eq!((error.kind(), error.may_have_run()), (ErrorKind::Closed, true));
+    assert_eq!(sandbox.execute("true").await.unwrap_err().kind(), ErrorKind::Closed);
+    assert!(machine.is_running());
+    drop(sandbox.cleanup(true));
+    assert!(sandbox.wait_for_cleanup(Duration::from_secs(30)).await);
+    assert!(!machine.is_running());
+}
+
+struct Stuck;
+
+#[async_trait]
+impl Environment for Stuck {
+    fn describe(&self) -> Description {
+        Description::new("stuck", "id", "/nowhere")
+    }
+
+    async fn spawn(&self, _: Spawn) -> Result<Process> {
+        std::future::pending().await
+    }
+
+    async fn cleanup(&self, _: bool) -> Result<()> {
+        std::future::pending().await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cleanup_that_hangs_is_given_up() {
+    let mut spec = spec();
+    spec.driver = DriverChoice::Plain;
+    let sandbox = Sandbox::new(Arc::new(Stuck), spec, Notices::default()).await.unwrap();
+    let cleanup = sandbox.cleanup(true);
+    assert!(!sandbox.wait_for_cleanup(Duration::from_secs(29)).await);
+    assert_eq!(cleanup.await.unwrap_err().kind(), ErrorKind::NoAnswer);
+}
+
+#[tokio::test]
+async fn a_guest_with_no_client_keeps_no_process_or_descriptor_from_past_commands() {
+    let machine = Machine::start(&spec());
+    let process = format!("/proc/{}", machine.pid());
+    let descriptors = || std::fs::read_dir(format!("{process}/fd")).unwrap().count();
+    let sandbox = machine.open().await;
+    let at_rest = descriptors() - 1;
+    for script in
+        ["true", "cd /; x=$RANDOM", "exit 3", "kill -9 $PPID", "kill -9 $$", "sleep .05 &", "exec true"]
+    {
+        sandbox.execute(script).await.unwrap();
+        drop(sandbox.start("sleep 600").await.unwrap());
+    }
+    let settled = async {
+        while sandbox.activity().await.unwrap().processes > 0 {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_mins(1), settled).await.unwrap();
+    drop(sandbox);
+    eventually("it holds what it did at the start", || descriptors() == at_rest).await;
+}
+
+#[tokio::test]
+async fn a_command_that_kills_its_keeper_still_gives_its_status_and_state() {
+    let sandbox = Machine::start(&spec()).open().await;
+    assert_eq!(sandbox.execute("kill -9 $PPID; kept=yes; exit 7").await.unwrap().exit_code(), 7);
+    assert_eq!(stdout(&sandbox, "echo $kept").await, "yes\n");
+}

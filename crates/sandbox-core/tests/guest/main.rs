@@ -1,0 +1,9 @@
+//! The guest driver, the registry and the pool, against real guests and scripted ones.
+#![cfg(target_os = "linux")]
+
+mod breaks;
+mod host;
+mod lifecycle;
+mod misbehaving;
+mod pool;
+mod registry;
