@@ -1,0 +1,128 @@
+//! The command line, and the options that every subcommand shares.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, Parser};
+
+use crate::commands::Command;
+use crate::json;
+
+const EXAMPLES: &str = "\
+Examples:
+  sandbox exec 'cd /workspace; export A=1'   The directory and variables are kept
+  sandbox exec --rm --image alpine uname -a  A sandbox of its own, removed afterwards
+  sandbox doctor                             Check the set-up
+
+Exit status: the command's own; 124 timed out; 130 interrupted; 125 sandbox failed; 2 wrong usage.";
+
+/// One long-lived, hardened place to run shell commands
+#[derive(Parser)]
+#[command(name = "sandbox", version, after_help = EXAMPLES, args_override_self = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// Which sandbox: any text [default: $SANDBOX_TASK, or else "default"]
+    #[arg(long, global = true, value_name = "ID")]
+    #[expect(clippy::doc_markdown, reason = "this is help text")]
+    pub task: Option<String>,
+    /// The profile, with its own settings and sandboxes
+    #[arg(long, global = true, value_name = "NAME")]
+    pub profile: Option<String>,
+    /// Where commands run, in place of the configured back end
+    #[arg(long, global = true, value_name = "NAME")]
+    pub backend: Option<String>,
+    /// Read this file in place of the home's config.yaml
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Trace each step on standard error; twice for more
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    pub verbose: u8,
+    /// Show no notices or progress, except about weaker isolation
+    #[arg(short, long, global = true)]
+    pub quiet: bool,
+}
+
+/// What the user asked for.
+pub struct Invocation {
+    pub global: Global,
+    pub command: Command,
+    /// Whether the subcommand has a flag named `json` that is set, so that a failure is JSON too.
+    pub wants_json: bool,
+}
+
+impl Invocation {
+    /// Exits after help, the version, or wrong usage.
+    pub fn from_env() -> Self {
+        let parsed = Cli::command().try_get_matches().and_then(|mut matches| {
+            let wants_json = wants_json(&matches);
+            let Cli { global, command } = Cli::from_arg_matches_mut(&mut matches)?;
+            Ok(Self { global, command, wants_json })
+        });
+        parsed.unwrap_or_else(|error| refuse(&error))
+    }
+}
+
+fn wants_json(matches: &ArgMatches) -> bool {
+    match matches.subcommand() {
+        Some((_, inner)) => wants_json(inner),
+        None => matches!(matches.try_get_one("json"), Ok(Some(true))),
+    }
+}
+
+fn refuse(error: &clap::Error) -> ! {
+    let mut options = std::env::args_os().take_while(|word| word != "--");
+    if error.use_stderr() && options.any(|word| word == "--json") {
+        let text = error.to_string();
+        let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+        let message = format!("{}; see `--help`", cause.split_whitespace().collect::<Vec<_>>().join(" "));
+        let _ = std::io::stdout().write_all(&json::line(&json::Failure::named("invalid_input", &message)));
+    }
+    error.exit()
+}
+
+/// Seconds, or a number with a unit.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    sandbox_config::parse_duration(text).map_err(|error| error.to_string())
+}
+
+/// Bytes, or a number with `k`, `m` or `g`.
+pub fn size(text: &str) -> Result<usize, &'static str> {
+    let text = text.trim().to_ascii_lowercase();
+    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let scale = match unit {
+        "" | "b" => Some(1),
+        "k" | "kb" | "kib" => Some(1 << 10),
+        "m" | "mb" | "mib" => Some(1 << 20),
+        "g" | "gb" | "gib" => Some(1 << 30),
+        _ => None,
+    };
+    let bytes = scale.and_then(|scale| digits.parse::<usize>().ok()?.checked_mul(scale));
+    bytes.ok_or("give a number of bytes, such as 4096, 64k or 2m")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_command_line_is_consistent() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn sizes_take_units_and_refuse_the_rest() {
+        assert_eq!(["0", "10", "64k", "2MiB"].map(|text| size(text).unwrap()), [0, 10, 65536, 2 << 20]);
+        for text in ["", "k", "-1", "1.5", "1t", "é", "99999999999999999999", "99999999999999g"] {
+            assert!(size(text).is_err(), "{text}");
+        }
+    }
+}

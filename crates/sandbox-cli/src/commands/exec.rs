@@ -1,0 +1,88 @@
+//! `sandbox exec`.
+
+use std::io::IsTerminal;
+
+use sandbox_core::{Captured, Result, Sharing};
+
+use super::script::{Script, Setting};
+use crate::console::Stream;
+use crate::context::Context;
+use crate::exit::Exit;
+use crate::json::Executed;
+use crate::{foreground, terminal};
+
+#[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "each is one flag")]
+pub struct Args {
+    #[command(flatten)]
+    setting: Setting,
+    /// Pass standard input; without this the command reads end of file
+    #[arg(short, long)]
+    interactive: bool,
+    /// Run it on a terminal, which takes your keys if you are at one
+    #[arg(short, long)]
+    tty: bool,
+    /// Print the outcome and the output as one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Keep only the head and tail of each stream [default: 1m with --json, else all]
+    #[arg(long, value_name = "BYTES", value_parser = crate::args::size)]
+    max_output: Option<usize>,
+    /// Use a sandbox of its own, and remove it afterwards
+    #[arg(long)]
+    rm: bool,
+    #[command(flatten)]
+    script: Script,
+}
+
+impl Args {
+    pub async fn run(self, context: &Context) -> Result<Exit> {
+        let streams = !self.json && self.max_output.is_none();
+        let size = self.tty.then(terminal::size);
+        let mut command = self.setting.apply(self.script.into_command())?;
+        if let Some(size) = size {
+            command = command.terminal(size);
+        }
+        if self.interactive || (self.tty && streams && std::io::stdin().is_terminal()) {
+            command = command.pipe_stdin();
+        }
+        if let Some(bytes) = self.max_output {
+            command = command.max_output(bytes);
+        }
+
+        let mut target = context.target(self.setting.image.as_deref())?;
+        if self.rm {
+            target.spec.sharing = Sharing::Disposable;
+        }
+        let sandbox = context.open(&target).await?;
+        if streams {
+            return foreground::stream(context, &sandbox, command, size).await;
+        }
+
+        let output = foreground::capture(context, &sandbox, command).await?;
+        let _handling = context.signals.handle();
+        if !self.json {
+            replay(context, Stream::Stdout, &output.stdout, "standard output").await;
+            replay(context, Stream::Stderr, &output.stderr, "standard error").await;
+            return Ok(foreground::conclude(context, &output.outcome));
+        }
+        let exit = foreground::conclude(context, &output.outcome);
+        // The cleanup can have notices of its own.
+        context.release().await;
+        let mut executed = Executed::of(&output);
+        (executed.exit_code, executed.notices) = (exit.code(), context.console.notices_so_far());
+        context.console.print_json(&executed);
+        Ok(exit)
+    }
+}
+
+async fn replay(context: &Context, stream: Stream, captured: &Captured, name: &str) {
+    context.console.stream(stream, captured.bytes().to_vec()).await;
+    if let Some(cut) = captured.cut_at() {
+        let (total, kept) = (captured.total_bytes(), captured.bytes().len());
+        let tail = kept - cut;
+        context
+            .console
+            .remark(&format!("{name} had {total} bytes; only its first {cut} and last {tail} are shown"));
+    }
+}

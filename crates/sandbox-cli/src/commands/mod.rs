@@ -1,0 +1,81 @@
+//! The subcommands, one to a file. Each has an `Args` with `run(self, &Context) -> Result<Exit>`.
+//!
+//! A flag named `json` also makes a failure print as JSON.
+
+mod completions;
+mod config;
+mod doctor;
+mod exec;
+mod forward;
+mod job;
+mod ls;
+mod prune;
+mod reap;
+mod reset;
+mod rm;
+mod script;
+mod shell;
+mod status;
+mod stop;
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use sandbox_core::Result;
+
+use crate::context::Context;
+use crate::exit::Exit;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Run a command, making the sandbox if there is none
+    Exec(exec::Args),
+    /// Open an interactive shell
+    Shell(shell::Args),
+    /// Run commands in the background, and look after them
+    Job(job::Args),
+    /// Make a port in the sandbox reachable on this machine's loopback
+    Forward(forward::Args),
+    /// List this home's sandboxes
+    #[command(alias = "list", alias = "ps")]
+    Ls(ls::Args),
+    /// Show the sandbox's state, driver, limits, usage and drift
+    Status(status::Args),
+    /// End the sandbox's processes and keep its files
+    Stop(stop::Args),
+    /// Remove the sandbox, keeping its persistent folders
+    Rm(rm::Args),
+    /// Replace the sandbox with a fresh one, keeping its persistent folders
+    Reset(reset::Args),
+    /// Remove this profile's sandboxes that exited long ago
+    Reap(reap::Args),
+    /// Remove this profile's running sandboxes that nothing uses
+    Prune(prune::Args),
+    /// Check the settings and the back end, and say how to mend them
+    Doctor(doctor::Args),
+    /// Show, change and check the settings
+    Config(config::Args),
+    /// Print a completion script for a shell
+    Completions(completions::Args),
+}
+
+impl Command {
+    /// Boxed, so that one subcommand does not pay for the size of another's future.
+    pub fn run(self, context: &Context) -> LocalBoxFuture<'_, Result<Exit>> {
+        match self {
+            Self::Exec(args) => args.run(context).boxed_local(),
+            Self::Shell(args) => args.run(context).boxed_local(),
+            Self::Job(args) => args.run(context).boxed_local(),
+            Self::Forward(args) => args.run(context).boxed_local(),
+            Self::Ls(args) => args.run(context).boxed_local(),
+            Self::Status(args) => args.run(context).boxed_local(),
+            Self::Stop(args) => args.run(context).boxed_local(),
+            Self::Rm(args) => args.run(context).boxed_local(),
+            Self::Reset(args) => args.run(context).boxed_local(),
+            Self::Reap(args) => args.run(context).boxed_local(),
+            Self::Prune(args) => args.run(context).boxed_local(),
+            Self::Doctor(args) => args.run(context).boxed_local(),
+            Self::Config(args) => async { args.run(context) }.boxed_local(),
+            Self::Completions(args) => async move { Ok(args.run(context)) }.boxed_local(),
+        }
+    }
+}

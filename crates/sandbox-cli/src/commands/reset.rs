@@ -1,0 +1,25 @@
+//! `sandbox reset`.
+
+use sandbox_core::{Result, Sandbox};
+
+use crate::context::{Context, Target};
+use crate::exit::Exit;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Change to this image
+    #[arg(long)]
+    image: Option<String>,
+}
+
+impl Args {
+    pub async fn run(self, context: &Context) -> Result<Exit> {
+        let target = context.target(self.image.as_deref())?;
+        let Target { backend, spec, notices, .. } = &target;
+        let fresh =
+            async { Sandbox::new(backend.reset(spec, notices).await?, spec.clone(), notices.clone()).await };
+        context.see_through(fresh).await?;
+        context.console.remark(&format!("reset the sandbox of {}", target.task_phrase()));
+        Ok(Exit::SUCCESS)
+    }
+}

@@ -1,0 +1,29 @@
+//! `sandbox rm`.
+
+use sandbox_core::Result;
+
+use crate::context::Context;
+use crate::exit::Exit;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Delete its persistent folders too
+    #[arg(long)]
+    purge: bool,
+}
+
+impl Args {
+    pub async fn run(self, context: &Context) -> Result<Exit> {
+        let target = context.target(None)?;
+        // A removal that is cut short would leave a stopped sandbox, or half of its files.
+        let _handling = context.signals.handle();
+        let removed = target.backend.remove(&target.spec, self.purge, &target.notices).await?;
+        let task = target.task_phrase();
+        context.console.remark(&match (removed, self.purge) {
+            (false, _) => format!("{task} has no sandbox to remove"),
+            (true, false) => format!("removed the sandbox of {task}"),
+            (true, true) => format!("removed the sandbox of {task} and its persistent folders"),
+        });
+        Ok(Exit::SUCCESS)
+    }
+}

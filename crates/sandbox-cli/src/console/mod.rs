@@ -1,0 +1,160 @@
+//! Everything that the program shows: results on standard output, the rest on standard error.
+
+mod bars;
+mod outlet;
+mod trace;
+
+use std::fmt::Write;
+use std::io::{self, IsTerminal};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use sandbox_core::{Error, Notice, NoticeKind, Notices, printable};
+use serde::Serialize;
+
+use self::bars::Bars;
+use self::outlet::Outlet;
+pub use self::outlet::Stream;
+use crate::args::Global;
+
+/// How many notices are remembered, so as to show each once.
+const MOST_REMEMBERED: usize = 1024;
+
+/// Clones share one screen. No call but [`Console::stream`] and [`Console::flush`] waits for a reader.
+#[derive(Clone)]
+pub struct Console(Arc<Shared>);
+
+struct Shared {
+    quiet: bool,
+    outlet: Outlet,
+    bars: Arc<Bars>,
+    shown: Mutex<Vec<Notice>>,
+    raw_terminal: AtomicBool,
+}
+
+#[derive(Clone, Copy)]
+enum Colour {
+    Red = 31,
+    Yellow = 33,
+    Cyan = 36,
+}
+
+impl Console {
+    pub fn new(global: &Global) -> Self {
+        let bars = Arc::new(Bars::new(global.quiet));
+        let console = Self(Arc::new(Shared {
+            quiet: global.quiet,
+            outlet: Outlet::new(Arc::clone(&bars)),
+            bars,
+            shown: Mutex::default(),
+            raw_terminal: AtomicBool::new(false),
+        }));
+        if global.verbose > 0 {
+            trace::start(console.clone(), global.verbose);
+        }
+        console
+    }
+
+    /// A result, exactly as given.
+    pub fn print(&self, bytes: impl Into<Vec<u8>>) {
+        self.0.outlet.print(bytes.into());
+    }
+
+    /// A result, as one line of JSON.
+    pub fn print_json(&self, value: &impl Serialize) {
+        self.print(crate::json::line(value));
+    }
+
+    /// A result that has two forms.
+    pub fn report<T: Serialize>(&self, json: bool, value: &T, for_people: impl FnOnce(&T) -> String) {
+        if json { self.print_json(value) } else { self.print(for_people(value)) }
+    }
+
+    /// Part of a stream of any length. It waits while the reader is behind.
+    pub async fn stream(&self, stream: Stream, bytes: Vec<u8>) {
+        self.0.outlet.stream(stream, bytes).await;
+    }
+
+    /// Waits until a result could not be written, as when the pipe is closed.
+    pub async fn broken(&self) {
+        self.0.outlet.broken().await;
+    }
+
+    /// Waits until all is written, and says whether any result was lost.
+    pub async fn flush(&self) -> io::Result<()> {
+        self.0.bars.clear();
+        self.0.outlet.flush().await
+    }
+
+    /// Says what was done, or that there was nothing to do.
+    pub fn remark(&self, message: &str) {
+        if !self.0.quiet {
+            self.aside("sandbox: ", message);
+        }
+    }
+
+    /// Shows a notice, unless it has been shown.
+    pub fn notice(&self, notice: &Notice) {
+        let mut shown = self.0.shown.lock().unwrap_or_else(PoisonError::into_inner);
+        if shown.contains(notice) {
+            return;
+        }
+        if shown.len() == MOST_REMEMBERED {
+            shown.remove(0);
+        }
+        shown.push(notice.clone());
+        if !self.0.quiet || notice.kind == NoticeKind::WeakIsolation {
+            self.aside(&heading("notice", Colour::Yellow), &notice.message);
+        }
+    }
+
+    /// The notices so far, whether or not `-q` hid them.
+    pub fn notices_so_far(&self) -> Vec<Notice> {
+        self.0.shown.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn error(&self, error: &Error) {
+        self.aside(&heading("error", Colour::Red), error.message());
+        if let Some(hint) = error.hint() {
+            self.aside(&heading("hint", Colour::Cyan), hint);
+        }
+    }
+
+    /// Listeners that show the libraries' notices and progress here.
+    pub fn notices(&self) -> Notices {
+        let (console, bars) = (self.clone(), Arc::clone(&self.0.bars));
+        Notices::default()
+            .on_notice(move |notice| console.notice(notice))
+            .on_progress(move |progress| bars.report(progress))
+    }
+
+    /// Waits until a pull or a copy is under way.
+    pub async fn transfer_under_way(&self) {
+        self.0.bars.transfer_under_way().await;
+    }
+
+    /// A terminal in raw mode needs a carriage return at the end of each of our lines.
+    pub fn set_raw_terminal(&self, is_raw: bool) {
+        self.0.raw_terminal.store(is_raw && io::stderr().is_terminal(), Ordering::Relaxed);
+    }
+
+    /// Further lines are indented, so that none can pass for a message of its own.
+    fn aside(&self, heading: &str, message: &str) {
+        let end = if self.0.raw_terminal.load(Ordering::Relaxed) { "\r\n" } else { "\n" };
+        let mut text = String::new();
+        for (index, line) in message.lines().enumerate() {
+            let _ = write!(text, "{}{}{end}", if index == 0 { heading } else { "  " }, printable(line));
+        }
+        self.0.outlet.aside(text);
+    }
+}
+
+fn heading(word: &str, colour: Colour) -> String {
+    let is_refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+        || std::env::var_os("TERM").is_some_and(|value| value == "dumb");
+    if io::stderr().is_terminal() && !is_refused {
+        format!("sandbox: \x1b[1;{}m{word}:\x1b[0m ", colour as u8)
+    } else {
+        format!("sandbox: {word}: ")
+    }
+}

@@ -1,0 +1,158 @@
+//! Turns the raw options into settings, a back end and open sandboxes.
+
+use std::cell::RefCell;
+use std::env::VarError;
+
+use futures_util::future::join_all;
+use sandbox_config::{Config, Loader};
+use sandbox_core::{Backend, Error, ErrorKind, Notices, Result, Sandbox, Sharing, Spec, printable};
+
+use crate::args::Global;
+use crate::backends;
+use crate::console::Console;
+use crate::signals::Signals;
+
+/// What every subcommand is given.
+pub struct Context {
+    pub console: Console,
+    pub signals: Signals,
+    global: Global,
+    in_use: RefCell<Vec<Sandbox>>,
+}
+
+/// The sandbox that the options and settings point at. It need not exist.
+pub struct Target {
+    pub spec: Spec,
+    pub backend: Box<dyn Backend>,
+    /// Shows each notice and progress report as it comes.
+    pub notices: Notices,
+}
+
+impl Context {
+    pub fn new(global: Global, console: Console, signals: Signals) -> Self {
+        Self { console, signals, global, in_use: RefCell::default() }
+    }
+
+    /// The sources of settings, under the global options and a subcommand's `--image`.
+    pub fn loader(&self, image: Option<&str>) -> Loader {
+        let mut loader = Loader::from_env();
+        if let Some(file) = &self.global.config {
+            loader = loader.file(file);
+        }
+        if let Some(profile) = &self.global.profile {
+            loader = loader.profile(profile);
+        }
+        if let Some(backend) = &self.global.backend {
+            loader = loader.backend(backend);
+        }
+        if let Some(image) = image {
+            loader = loader.image(image);
+        }
+        loader
+    }
+
+    /// Reads the settings, and shows their warnings.
+    pub fn config(&self, image: Option<&str>) -> Result<Config> {
+        let config = self.loader(image).load()?;
+        config.warnings().iter().for_each(|warning| self.console.notice(warning));
+        Ok(config)
+    }
+
+    pub fn target(&self, image: Option<&str>) -> Result<Target> {
+        self.target_of(&self.config(image)?)
+    }
+
+    pub fn target_of(&self, config: &Config) -> Result<Target> {
+        let (spec, notices) = (config.spec(self.task()?), self.console.notices());
+        Ok(Target { backend: backends::choose(config)?, spec, notices })
+    }
+
+    fn task(&self) -> Result<String> {
+        match self.global.task.clone().ok_or(()).or_else(|()| std::env::var("SANDBOX_TASK")) {
+            Ok(task) if !task.is_empty() || self.global.task.is_some() => Ok(task),
+            Ok(_) | Err(VarError::NotPresent) => Ok("default".to_owned()),
+            Err(VarError::NotUnicode(_)) => Err(Error::new(ErrorKind::Config, "SANDBOX_TASK is not UTF-8")
+                .with_hint("set it to text, or pass --task")),
+        }
+    }
+
+    /// Attaches to the sandbox or makes it. It is cleaned up however the subcommand ends.
+    pub async fn open(&self, target: &Target) -> Result<Sandbox> {
+        let Target { spec, backend, notices, .. } = target;
+        let opening = Sandbox::open_with(backend.as_ref(), spec.clone(), notices.clone());
+        // The next open finishes a half-made shared sandbox, but nobody would come back for a private one.
+        if spec.sharing == Sharing::Shared {
+            self.adopt(opening).await
+        } else {
+            self.see_through(opening).await
+        }
+    }
+
+    /// Lets `opening` finish after a signal, so that what it makes can be cleaned up.
+    pub async fn see_through(&self, opening: impl Future<Output = Result<Sandbox>>) -> Result<Sandbox> {
+        let handling = self.signals.handle();
+        let interrupted_pull = async {
+            self.signals.first().await;
+            self.console.transfer_under_way().await;
+        };
+        tokio::select! {
+            biased;
+            opened = self.adopt(opening) => if self.signals.received().is_none() {
+                return opened;
+            },
+            () = interrupted_pull => {}
+        }
+        drop(handling);
+        std::future::pending().await
+    }
+
+    /// Attaches to the sandbox if it is running. This never makes or starts one.
+    pub async fn attach(&self, target: &Target) -> Result<Option<Sandbox>> {
+        let sandbox = target.attach(target.spec.clone()).await?;
+        self.in_use.borrow_mut().extend(sandbox.clone());
+        Ok(sandbox)
+    }
+
+    async fn adopt(&self, opening: impl Future<Output = Result<Sandbox>>) -> Result<Sandbox> {
+        let sandbox = opening.await?;
+        self.in_use.borrow_mut().push(sandbox.clone());
+        Ok(sandbox)
+    }
+
+    /// Lets go of every sandbox. A failure is shown, and leaves the command's status alone.
+    pub async fn release(&self) {
+        let cleanups = self.in_use.take().into_iter().map(|sandbox| sandbox.cleanup(false));
+        for error in join_all(cleanups).await.into_iter().filter_map(Result::err) {
+            self.console.error(&error);
+        }
+    }
+}
+
+impl Target {
+    /// A handle on the running sandbox of `spec` that takes no ownership of it.
+    pub async fn attach(&self, mut spec: Spec) -> Result<Option<Sandbox>> {
+        spec.sharing = Sharing::Shared;
+        let Some(environment) = self.backend.attach(&spec, &self.notices).await? else { return Ok(None) };
+        Sandbox::new(environment, spec, self.notices.clone()).await.map(Some)
+    }
+
+    /// Refuses `what` when the sandbox would go with this process, and take it along.
+    pub fn must_be_shared(&self, what: &str) -> Result<()> {
+        if self.spec.sharing == Sharing::Shared {
+            return Ok(());
+        }
+        let message =
+            format!("{what} needs a sandbox that other processes can reach, and persist mode is off");
+        Err(Error::new(ErrorKind::Config, message).with_hint("set `docker_persist_across_processes` to true"))
+    }
+
+    /// As in "the sandbox of task `build`".
+    pub fn task_phrase(&self) -> String {
+        format!("task `{}`", printable(self.spec.identity.task()))
+    }
+
+    pub fn missing(&self) -> Error {
+        Error::new(ErrorKind::NotFound, format!("{} has no sandbox", self.task_phrase()))
+            .with_hint("`sandbox exec` makes one, and `sandbox ls` shows the others")
+    }
+}

@@ -1,0 +1,134 @@
+//! Runs one command with this process's streams, terminal and signals joined to it.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use sandbox_core::{
+    Chunk, Command, Control, Ending, Input, Outcome, Output, Result, Running, Sandbox, TerminalSize,
+};
+use tokio::io::AsyncWriteExt;
+
+use crate::console::Stream;
+use crate::context::Context;
+use crate::exit::Exit;
+use crate::stdin::Stdin;
+use crate::terminal::{self, RawMode};
+
+/// After a signal, output that its reader leaves waiting for this long is dropped.
+const READER_LIMIT: Duration = Duration::from_millis(500);
+
+/// Passes the output on as it comes. `terminal` is the size of the command's terminal, if it has one.
+pub async fn stream(
+    context: &Context,
+    sandbox: &Sandbox,
+    command: Command,
+    terminal: Option<TerminalSize>,
+) -> Result<Exit> {
+    let console = &context.console;
+    let mut running = sandbox.start(command).await?;
+    let _handling = context.signals.handle();
+    let (control, input) = (running.control(), running.take_input());
+    let mut raw_mode = None;
+    if let Some(size) = terminal {
+        terminal::follow_size(control.clone(), size)?;
+        // Notices that are on their way were written for a terminal as it is now.
+        while_read(context, console.flush()).await;
+        raw_mode = RawMode::enter(console)?;
+    }
+    let result = attend(context, &control, input, pass_output(context, running)).await;
+    if terminal.is_some() {
+        if !result.as_ref().is_ok_and(|outcome| outcome.ending == Ending::Exited) {
+            terminal::reset_screen(console);
+        }
+        while_read(context, console.flush()).await;
+    }
+    drop(raw_mode);
+    Ok(conclude(context, &result?))
+}
+
+/// Keeps the output, up to the command's cap.
+pub async fn capture(context: &Context, sandbox: &Sandbox, command: Command) -> Result<Output> {
+    let mut running = sandbox.start(command).await?;
+    let _handling = context.signals.handle();
+    let (control, input) = (running.control(), running.take_input());
+    attend(context, &control, input, running.capture()).await
+}
+
+/// The exit status for `outcome`, with a word about a timeout.
+pub fn conclude(context: &Context, outcome: &Outcome) -> Exit {
+    match outcome.ending {
+        Ending::TimedOut => {
+            context
+                .console
+                .remark("the command timed out; give a longer --timeout, or use `sandbox job start`");
+            Exit::TIMED_OUT
+        }
+        Ending::Interrupted => {
+            context.signals.received().map_or(Exit::CLOSED_PIPE, crate::signals::Signal::exit)
+        }
+        _ => Exit::of(outcome.exit_code),
+    }
+}
+
+/// Waits for `end`, feeding the command and ending it on a signal or when its output has nowhere to go.
+async fn attend<T>(
+    context: &Context,
+    control: &Control,
+    input: Option<Input>,
+    end: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let watch = async {
+        tokio::select! {
+            _ = context.signals.first() => {}
+            () = context.console.broken() => {}
+        }
+        control.interrupt();
+        std::future::pending::<Infallible>().await
+    };
+    let mut input = input;
+    let mut end = std::pin::pin!(end);
+    let failure = tokio::select! {
+        biased;
+        result = &mut end => return result,
+        never = watch => match never {},
+        Err(error) = feed(&mut input) => error,
+    };
+    // The input stays open meanwhile, so that the command cannot take a part of it for the whole.
+    control.interrupt();
+    let _ = end.await;
+    Err(failure)
+}
+
+async fn feed(slot: &mut Option<Input>) -> Result<()> {
+    let Some(input) = slot else { return Ok(()) };
+    let mut stdin = Stdin::open()?;
+    while let Some(chunk) = stdin.next().await? {
+        if input.write_all(&chunk).await.is_err() {
+            break;
+        }
+    }
+    *slot = None;
+    Ok(())
+}
+
+async fn pass_output(context: &Context, mut running: Running) -> Result<Outcome> {
+    while let Some(chunk) = running.next().await {
+        let (stream, bytes) = match chunk {
+            Chunk::Stdout(bytes) => (Stream::Stdout, bytes),
+            Chunk::Stderr(bytes) => (Stream::Stderr, bytes),
+        };
+        if while_read(context, context.console.stream(stream, bytes)).await.is_none() {
+            break;
+        }
+    }
+    running.wait().await
+}
+
+/// Waits for a write, but after a signal not for long.
+async fn while_read<T>(context: &Context, write: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        biased;
+        written = write => Some(written),
+        _ = context.signals.out_of_patience(READER_LIMIT) => None,
+    }
+}

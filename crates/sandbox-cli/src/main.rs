@@ -1,0 +1,104 @@
+//! The `sandbox` program.
+//!
+//! [`args`] parses the command line, [`context`] resolves it into settings and a back end, and one
+//! file of [`commands`] does the work. This file owns the ways out: however a subcommand ends, its
+//! sandboxes are let go of and its output is delivered.
+
+mod args;
+mod backends;
+mod commands;
+mod console;
+mod context;
+mod exit;
+mod foreground;
+mod human;
+mod json;
+mod signals;
+mod stdin;
+mod table;
+mod terminal;
+
+use std::time::Duration;
+
+use sandbox_core::Error;
+
+use crate::args::Invocation;
+use crate::console::Console;
+use crate::context::Context;
+use crate::exit::Exit;
+use crate::signals::Signals;
+
+/// How long the work in hand and the cleanup may take after a signal.
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(15);
+/// How long the last output may wait for its reader after a signal.
+const LAST_WORDS_LIMIT: Duration = Duration::from_secs(1);
+
+fn main() {
+    let invocation = Invocation::from_env();
+    let console = Console::new(&invocation.global);
+    let started = tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
+        let signals = runtime.block_on(async { Signals::listen() })?;
+        Ok((runtime, signals))
+    });
+    let (runtime, signals) = started.unwrap_or_else(|cause| {
+        clap::Error::raw(clap::error::ErrorKind::Io, format!("cannot start: {cause}\n")).print().ok();
+        Exit::FAILED.now()
+    });
+    let context = Context::new(invocation.global, console, signals);
+    // The runtime is never dropped, for that would wait for threads that are blocked in a read.
+    runtime.block_on(run(invocation.command, invocation.wants_json, &context)).now()
+}
+
+async fn run(command: commands::Command, wants_json: bool, context: &Context) -> Exit {
+    let Context { console, signals, .. } = context;
+    let work = async {
+        let result = tokio::select! {
+            biased;
+            result = command.run(context) => Ok(result),
+            signal = signals.unhandled() => Err(signal),
+        };
+        let exit = match result {
+            Ok(Ok(exit)) => exit,
+            Ok(Err(error)) => {
+                if wants_json {
+                    console.print_json(&json::Failure::of(&error));
+                }
+                console.error(&error);
+                Exit::after(&error)
+            }
+            Err(signal) => {
+                if wants_json {
+                    console.print_json(&json::Failure::named("interrupted", "interrupted by a signal"));
+                }
+                signal.exit()
+            }
+        };
+        context.release().await;
+        exit
+    };
+    let exit = tokio::select! {
+        biased;
+        exit = work => exit,
+        signal = signals.out_of_patience(SHUTDOWN_LIMIT) => {
+            console.remark("left before the cleanup had finished; see `sandbox ls`");
+            signal.exit()
+        }
+    };
+    tokio::select! {
+        biased;
+        exit = deliver(console, exit) => exit,
+        signal = signals.out_of_patience(LAST_WORDS_LIMIT) => signal.exit(),
+    }
+}
+
+/// Output that was lost is a failure, unless its reader chose to leave.
+async fn deliver(console: &Console, exit: Exit) -> Exit {
+    match console.flush().await {
+        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
+            console.error(&Error::io("write the output", &cause).with_hint("send it somewhere else"));
+            let _ = console.flush().await;
+            Exit::FAILED
+        }
+        _ => exit,
+    }
+}
