@@ -42,6 +42,8 @@ mod shell;
 mod spec;
 mod text;
 
+#[cfg(feature = "conformance")]
+pub mod conformance;
 pub mod guest;
 
 pub use backend::{Backend, Check, CheckResult, Driver, Reaped, State, Status, Summary, Usage};

@@ -1,0 +1,161 @@
+//! The behaviour that every back end must show, as a suite that any back end can run.
+//!
+//! ```no_run
+//! use sandbox_core::conformance::Suite;
+//! use sandbox_core::{Backend, Spec};
+//!
+//! # async fn example(backend: &dyn Backend, spec: Spec) {
+//! let report = Suite::new(backend, spec).run().await;
+//! assert!(report.is_success(), "{report}");
+//! # }
+//! ```
+//!
+//! The suite opens a sandbox under a task id of its own, and removes it afterwards. Inside, it
+//! touches one temporary folder and the processes that it started, so it is safe where nothing is
+//! isolated. It needs a POSIX `sh` and the tools of `BusyBox`; more cases apply with `bash`,
+//! `setsid`, `su` and `python3`. Where the driver lacks a feature, its cases expect
+//! [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported).
+
+/// Lists `async fn(&Trial) -> Verdict` functions as cases, each named `module::function`.
+macro_rules! cases {
+    ($($case:ident),* $(,)?) => {
+        &[$($crate::conformance::Case {
+            path: concat!(module_path!(), "::", stringify!($case)),
+            run: |trial| Box::pin($case(trial)),
+        }),*]
+    };
+}
+
+mod endings;
+mod jobs;
+mod lifecycle;
+mod limits;
+mod ports;
+mod report;
+mod sessions;
+mod streams;
+mod tap;
+mod terminals;
+mod trial;
+mod variables;
+mod verdict;
+
+use std::fmt;
+use std::pin::Pin;
+use std::time::{Duration, Instant};
+
+use futures_util::{StreamExt, stream};
+
+pub use report::{CaseReport, CaseResult, Report};
+use trial::{Bench, Trial};
+use verdict::{Miss, Verdict};
+
+use crate::{Backend, Spec};
+
+/// These share the sandbox at the same time, the slowest first.
+const TOGETHER: &[&[Case]] = &[
+    endings::CASES,
+    sessions::CASES,
+    streams::CASES,
+    variables::CASES,
+    jobs::CASES,
+    terminals::CASES,
+    ports::CASES,
+];
+/// These would disturb others, and the last of them removes the sandbox.
+const ALONE: &[&[Case]] = &[limits::CASES, lifecycle::CASES];
+const CASE_LIMIT: Duration = Duration::from_secs(120);
+
+struct Case {
+    path: &'static str,
+    run: for<'a> fn(&'a Trial<'a>) -> Pin<Box<dyn Future<Output = Verdict> + 'a>>,
+}
+
+impl Case {
+    fn name(&self) -> &'static str {
+        self.path.split_once("conformance::").map_or(self.path, |(_, name)| name)
+    }
+}
+
+/// One run of the suite against one back end.
+#[must_use]
+pub struct Suite<'a> {
+    backend: &'a dyn Backend,
+    spec: Spec,
+    only: String,
+    waived: Vec<(String, String)>,
+    at_once: usize,
+}
+
+impl<'a> Suite<'a> {
+    /// Tests `backend` with the settings and the driver that `spec` names.
+    ///
+    /// Unless the sandbox is [shared](crate::Sharing::Shared), the cases that need a second handle
+    /// on it do not apply.
+    pub fn new(backend: &'a dyn Backend, spec: Spec) -> Self {
+        Self { backend, spec, only: String::new(), waived: Vec::new(), at_once: 6 }
+    }
+
+    /// Runs only the cases whose name contains `text`.
+    pub fn only(mut self, text: impl Into<String>) -> Self {
+        self.only = text.into();
+        self
+    }
+
+    /// Reports the cases whose name contains `text` as not applicable, for `reason`.
+    pub fn waive(mut self, text: impl Into<String>, reason: impl Into<String>) -> Self {
+        self.waived.push((text.into(), reason.into()));
+        self
+    }
+
+    /// How many cases run at the same time. The default is 6.
+    pub fn at_once(mut self, cases: usize) -> Self {
+        self.at_once = cases.max(1);
+        self
+    }
+
+    /// Runs the cases. A sandbox that cannot be opened or removed is a failure in the report.
+    pub async fn run(self) -> Report {
+        let began = Instant::now();
+        let mut report = Report::new(self.backend.name());
+        let bench = match Box::pin(Bench::open(self.backend, self.spec.clone())).await {
+            Ok(bench) => bench,
+            Err(miss) => {
+                report.cases.push(CaseReport::new("open", Err(miss), began.elapsed()));
+                return report;
+            }
+        };
+        report.driver = Some(bench.sandbox.driver());
+        for (groups, at_once) in [(TOGETHER, self.at_once), (ALONE, 1)] {
+            let chosen = groups.iter().copied().flatten().filter(|case| case.name().contains(&self.only));
+            let runs = stream::iter(chosen).map(|case| self.run_case(case, &bench));
+            report.cases.extend(runs.buffer_unordered(at_once).collect::<Vec<_>>().await);
+        }
+        report.cases.sort_by_key(|case| case.name);
+        if let Err(miss) = bench.close().await {
+            report.cases.push(CaseReport::new("remove", Err(miss), Duration::ZERO));
+        }
+        report
+    }
+
+    async fn run_case(&self, case: &Case, bench: &Bench<'_>) -> CaseReport {
+        let began = Instant::now();
+        let run = async {
+            if let Some((_, reason)) = self.waived.iter().find(|(text, _)| case.name().contains(text)) {
+                return Err(Miss::NotApplicable(format!("waived: {reason}")));
+            }
+            let trial = Trial::new(bench, case.name());
+            tokio::time::timeout(CASE_LIMIT, (case.run)(&trial))
+                .await
+                .unwrap_or_else(|_| Err(Miss::failed(format_args!("it did not end in {CASE_LIMIT:?}"))))
+        };
+        let verdict = run.await;
+        CaseReport::new(case.name(), verdict, began.elapsed())
+    }
+}
+
+impl fmt::Debug for Suite<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Suite").field("backend", &self.backend.name()).finish_non_exhaustive()
+    }
+}

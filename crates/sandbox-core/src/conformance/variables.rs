@@ -1,0 +1,46 @@
+//! Variables that are forwarded from the host.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::verdict::{Expect, Verdict, ensure};
+use super::{Case, Trial};
+use crate::Forwarded;
+use crate::identity::random;
+use crate::text::quote_path;
+
+pub(super) const CASES: &[Case] =
+    cases![forwarded_values_are_read_afresh_and_never_saved, secrets_enter_no_argv_and_no_file];
+
+async fn forwarded_values_are_read_afresh_and_never_saved(trial: &Trial<'_>) -> Verdict {
+    let version = Arc::new(AtomicU64::new(1));
+    let current = Arc::clone(&version);
+    let source = move |_: &str| Some(format!("it's\n$v{}", current.load(Ordering::Relaxed)));
+    let other = trial.reopen(|spec| spec.forwarded = Forwarded::new(["FORWARDED"], source)).await?;
+    let show = r#"sh -c 'printf %s "${FORWARDED-unset}"'"#;
+    other.execute(trial.command(show)).await?.prints("it's\n$v1")?;
+    version.store(2, Ordering::Relaxed);
+    other.execute(trial.command(show)).await?.prints("it's\n$v2")?;
+    trial.run(show).await?.prints("unset")?;
+    Ok(other.cleanup(false).await?)
+}
+
+/// The search gets its patterns on standard input, so that it cannot find itself.
+async fn secrets_enter_no_argv_and_no_file(trial: &Trial<'_>) -> Verdict {
+    let secret = format!("secret{:016x}", random());
+    let value = secret.clone();
+    let forwarded = Forwarded::new(["FORWARDED"], move |_: &str| Some(value.clone()));
+    let (other, tap) = trial.reopen_tapped(|spec| spec.forwarded = forwarded).await?;
+    let folder = quote_path(&other.describe().runtime_dir);
+    let search = format!(
+        r#"echo "$FORWARDED" | grep -ls -f /dev/stdin /dev/null $(find {folder} -type f -size -512 2>/dev/null)
+        ps -A -o args 2>/dev/null | while read -r line; do case $line in *"$FORWARDED"*) echo argv; esac; done
+        echo ${{#FORWARDED}} ${{#OWN}}"#
+    );
+    // The second also sees what the first left behind.
+    for _ in 0..2 {
+        other.execute(trial.command(&*search).env("OWN", &secret)).await?.prints("22 22\n")?;
+    }
+    ensure(!format!("{:?}", tap.spawns()).contains(&secret), "a secret was passed to `spawn`")?;
+    Ok(other.cleanup(false).await?)
+}

@@ -1,0 +1,4 @@
+//! Both drivers, on processes of this machine.
+
+mod conformance;
+mod host;
