@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bollard::models::VolumeCreateRequest;
 use bollard::query_parameters::CreateContainerOptions;
 use sandbox_core::guest::Binary;
 use sandbox_core::{Error, ErrorKind, NoticeKind, Result, printable};
@@ -11,7 +12,7 @@ use sandbox_core::{Error, ErrorKind, NoticeKind, Result, printable};
 use crate::abilities::Abilities;
 use crate::archive::Archive;
 use crate::image::Image;
-use crate::layout::{Mounted, WORKSPACE};
+use crate::layout::{Mounted, PERSISTENT, WORKSPACE};
 use crate::main_process::{DOOR, Main};
 use crate::plan::Plan;
 use crate::reach::Attachment;
@@ -105,7 +106,7 @@ impl<'a> Attempt<'a> {
             if !home_files.is_empty() {
                 home_files::begin_copying(&run)?;
             }
-            self.has_new_volumes = site.spec.keeps_files() && purge::volumes(site).await?.is_empty();
+            self.make_volumes().await?;
         }
 
         let request = Request { plan, engine, image, run: &run, main, home_files };
@@ -156,6 +157,28 @@ impl<'a> Attempt<'a> {
                     );
                 }
                 _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The engine would make missing volumes too, but Podman would not label them.
+    async fn make_volumes(&mut self) -> Result<()> {
+        let (site, mounts) = (&self.plan.site, &self.plan.shape.mounts);
+        if !site.spec.keeps_files() {
+            return Ok(());
+        }
+        let existing = purge::volumes(site).await?;
+        self.has_new_volumes = existing.is_empty();
+        for (folder, target) in PERSISTENT {
+            let name = labels::volume_name(&site.spec.identity, folder);
+            if matches!(mounts.get(target), Some(Mounted::Persistent { .. })) && !existing.contains(&name) {
+                let labels = Some(labels::of_identity(&site.spec.identity));
+                let volume = VolumeCreateRequest { name: Some(name), labels, ..Default::default() };
+                match site.engine.call("create a volume", |docker| docker.create_volume(volume)).await {
+                    Err(error) if !error.says("already exists") => return Err(error.into()),
+                    _ => {}
+                }
             }
         }
         Ok(())

@@ -121,6 +121,14 @@ impl Environment for DockerEnvironment {
         attachment.connect(&self.site, spec).await
     }
 
+    async fn refresh(&self) -> Result<()> {
+        match self.refresh_home_files().await {
+            // A copy fails where the container has gone, and a recovery ends with another.
+            Err(_) => self.recover().await,
+            refreshed => refreshed,
+        }
+    }
+
     #[tracing::instrument(level = "debug", skip_all)]
     async fn recover(&self) -> Result<()> {
         let _changing = self.changing.lock().await;

@@ -5,7 +5,6 @@ use std::path::Path;
 
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigCgroupnsModeEnum, Mount, MountType,
-    MountVolumeOptions,
 };
 use sandbox_core::Result;
 
@@ -136,7 +135,7 @@ impl Request<'_> {
         // SELinux lets a container use only what is labelled for it. The user's own files keep theirs.
         let relabel: &[&str] = if self.engine.selinux { &["z"] } else { &[] };
         match self.main {
-            Main::Uploaded => mounts.volume(None, DOOR, HashMap::new()),
+            Main::Uploaded => mounts.volume(None, DOOR),
             // Without a guest it is still the mount that fails on an engine that cannot see the files.
             _ if self.engine.sees_files => mounts.existing(&layout::text(&self.run.door())?, DOOR, true),
             _ => {}
@@ -159,7 +158,7 @@ impl Request<'_> {
                 (Mounted::Persistent { .. }, _) => {
                     for (folder, _) in PERSISTENT.into_iter().filter(|(_, on)| on == target) {
                         let name = labels::volume_name(&spec.identity, folder);
-                        mounts.volume(Some(name), target, labels::of_identity(&spec.identity));
+                        mounts.volume(Some(name), target);
                     }
                 }
             }
@@ -175,7 +174,7 @@ impl Request<'_> {
                 }
             }
         } else if !self.home_files.is_empty() {
-            mounts.volume(None, HOME_FILES, HashMap::new());
+            mounts.volume(None, HOME_FILES);
         }
         (host.binds, host.mounts) = (Some(mounts.binds), Some(mounts.mounts));
         Ok(())
@@ -223,12 +222,12 @@ impl Mounts {
     }
 
     /// Without a name it goes with the container.
-    fn volume(&mut self, name: Option<String>, target: &str, labels: HashMap<String, String>) {
+    fn volume(&mut self, name: Option<String>, target: &str) {
         self.mounts.push(Mount {
             typ: Some(MountType::VOLUME),
             source: name,
             target: Some(target.to_owned()),
-            volume_options: Some(MountVolumeOptions { labels: Some(labels), ..Default::default() }),
+
             ..Mount::default()
         });
     }

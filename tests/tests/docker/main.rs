@@ -1,0 +1,16 @@
+//! The Docker back end on a real engine, through the library. It runs on Docker and on Podman.
+
+mod adoption;
+mod case;
+mod child;
+mod cleanup;
+mod drift;
+mod hardening;
+mod mounts;
+mod opening;
+mod proxy;
+mod reaper;
+mod recovery;
+mod remote;
+mod reports;
+mod users;

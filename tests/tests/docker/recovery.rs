@@ -1,0 +1,94 @@
+//! A container that changes under a live handle.
+
+use sandbox_core::{DriverChoice, ErrorKind, NoticeKind, Setting, Sharing, Spec};
+use sandbox_tests::{Home, Must, PrivateEngine, Run, eventually};
+
+use crate::case::{Case, has_sleeper, id, sh, start_sleeper};
+
+async fn survives_whatever_happens_to_the_container(case: Case, driver: DriverChoice) {
+    let mut spec = case.spec("task");
+    spec.driver = driver;
+    case.open(&spec).await;
+    spec.image = Setting::Default(Spec::DEFAULT_IMAGE.to_owned());
+    let sandbox = case.open(&spec).await;
+    sh(&sandbox, "touch /workspace/kept").await;
+    let first = id(&sandbox);
+
+    start_sleeper(&sandbox).await;
+    case.docker(["pause", &first]);
+    tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+    assert!(has_sleeper(&sandbox).await);
+
+    for (action, kind) in [
+        (&["stop"][..], NoticeKind::Restarted),
+        (&["restart"], NoticeKind::Restarted),
+        (&["rm", "--force"], NoticeKind::Replaced),
+    ] {
+        case.docker([action, &[&first]].concat());
+        assert_eq!(sh(&sandbox, "ls /workspace").await, "kept", "{action:?}");
+        let heard = [NoticeKind::Restarted, NoticeKind::Replaced].map(|one| (one, case.heard(one)));
+        assert!(
+            heard.iter().all(|(one, said)| said.len() == usize::from(*one == kind)),
+            "{action:?}: {heard:?}"
+        );
+    }
+    assert_ne!(id(&sandbox), first);
+
+    let interrupt = async {
+        let has_run = || case.engine().docker(["exec", &id(&sandbox), "ls", "/workspace/ran"]).read().is_ok();
+        eventually("the command runs", async || has_run()).await;
+        case.docker(["kill", &id(&sandbox)]);
+    };
+    let (lost, ()) = tokio::join!(sandbox.execute("echo once >>/workspace/ran; sleep 60"), interrupt);
+    assert_eq!(lost.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+    assert_eq!(sh(&sandbox, "cat /workspace/ran").await, "once");
+}
+
+#[tokio::test]
+#[ignore = "needs an engine"]
+async fn over_the_doorbell() {
+    survives_whatever_happens_to_the_container(Case::new(), DriverChoice::Guest).await;
+}
+
+#[tokio::test]
+#[ignore = "needs an engine"]
+async fn over_the_relay() {
+    let mut case = Case::new();
+    case.backend = case.backend.clone().treat_as_remote();
+    survives_whatever_happens_to_the_container(case, DriverChoice::Guest).await;
+}
+
+#[tokio::test]
+#[ignore = "needs an engine"]
+async fn with_the_plain_driver() {
+    survives_whatever_happens_to_the_container(Case::new(), DriverChoice::Plain).await;
+}
+
+#[tokio::test]
+#[ignore = "needs an engine"]
+async fn a_private_sandbox_that_was_removed_comes_back_private() {
+    let case = Case::new();
+    let mut spec = case.spec("task");
+    spec.sharing = Sharing::Disposable;
+    let sandbox = case.open(&spec).await;
+    case.docker(["kill", &id(&sandbox)]);
+    assert_eq!(sh(&sandbox, "echo back").await, "back");
+    assert_eq!(case.heard(NoticeKind::Replaced).len(), 1);
+    sandbox.cleanup(false).await.must();
+    assert_eq!((case.containers().len(), case.run_folders().len()), (0, 0));
+}
+
+#[tokio::test]
+#[ignore = "needs root, to start an engine of its own"]
+async fn a_handle_outlives_a_restart_of_the_engine() {
+    let mut engine = PrivateEngine::docker().must();
+    let case = Case::in_home(Home::on(&engine));
+    let sandbox = case.open(&case.spec("task")).await;
+    sh(&sandbox, "touch /kept").await;
+    engine.stop("TERM").must();
+    let error = sandbox.execute("touch /ran").await.unwrap_err();
+    assert!(error.kind() == ErrorKind::NotRunning && !error.may_have_run(), "{error}");
+    engine.start().must();
+    assert_eq!(sh(&sandbox, "ls /kept; ! ls /ran").await, "/kept");
+    assert_eq!(case.heard(NoticeKind::Restarted).len(), 1);
+}
