@@ -12,7 +12,8 @@ use crate::main_process::{Main, Ownership};
 use crate::plan::Plan;
 use crate::reach::Attachment;
 use crate::reaper::Sweep;
-use crate::reconcile::{RESTARTED, Reconciler};
+use crate::reconcile::Reconciler;
+use crate::resume::RESTARTED;
 use crate::site::Site;
 use crate::{exec, home_files, layout};
 

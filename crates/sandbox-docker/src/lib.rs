@@ -30,6 +30,7 @@ mod reaper;
 mod reconcile;
 mod report;
 mod request;
+mod resume;
 mod run_flags;
 mod shape;
 mod site;

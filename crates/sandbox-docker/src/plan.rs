@@ -50,12 +50,6 @@ impl Plan {
         self.site.spec.sharing != Sharing::Shared
     }
 
-    /// Whether an entrypoint comes before the main process: the image's, or one that a flag names.
-    pub(crate) fn has_entrypoint(&self) -> bool {
-        let flagged = self.flags.requested().entrypoint.as_ref();
-        flagged.map_or(self.shape.entrypoint, |words| words.iter().any(|word| !word.is_empty()))
-    }
-
     /// Where a new shell session starts unless the settings say.
     pub(crate) fn default_cwd(&self) -> String {
         let usual = if self.site.spec.workspace.is_some() { layout::WORKSPACE } else { layout::HOME };

@@ -95,7 +95,8 @@ async fn remove_folder(site: &Site, folder: &Path, images: &[Option<&str>]) -> R
         for name in images.iter().flatten() {
             if Image::inspect(site, name).await?.is_some() {
                 empty_as_root(site, folder, name).await?;
-                removed = remove().await;
+                // Unlike a walk, this needs no right to read the folder.
+                removed = fs::remove_dir(folder);
                 break;
             }
         }

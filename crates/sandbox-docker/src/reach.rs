@@ -65,7 +65,7 @@ impl Attachment {
             return Ok(());
         }
         let has_doorbell = self.door(site).is_some();
-        if !has_doorbell && !plan.has_entrypoint() {
+        if !has_doorbell && !plan.shape.entrypoint {
             // The relay waits for the guest by itself.
             return Ok(());
         }

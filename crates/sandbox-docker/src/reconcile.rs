@@ -6,20 +6,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::{TimeDelta, Utc};
 use sandbox_core::{Error, ErrorKind, NoticeKind, Result};
 
 use crate::abilities::Abilities;
 use crate::container::{Container, Phase};
-use crate::drift::{self, Drift, Verdict};
+use crate::drift::{Drift, Verdict};
 use crate::image::Image;
-use crate::layout::HOME;
+
 use crate::pace::Pace;
 use crate::plan::Plan;
 use crate::reach::Attachment;
 use crate::reaper::Sweep;
-use crate::store::Shelf;
-use crate::{create, home_files, labels, user, warm};
+use crate::resume::{announce, greet, start};
+use crate::{create, labels, warm};
 
 /// How long other processes may keep the container in flux.
 const LIMIT: Duration = Duration::from_secs(30);
@@ -227,53 +226,6 @@ impl<'a> Reconciler<'a> {
         }
         Ok(())
     }
-}
-
-async fn start(plan: &Plan, container: &Container, attachment: &mut Attachment) -> Result<()> {
-    let site = &plan.site;
-    attachment.restore_guest(site, false).await?;
-    let sees_files = container.mount_on(HOME).is_none_or(|home| home.typ.as_deref() == Some("bind"));
-    if let Some(run) = attachment.run.as_ref().filter(|run| site.may_be_local && !run.copy_list().exists()) {
-        run.make()?;
-        home_files::stage(plan, run, &drift::shape_of(plan, container).await?.home_files)?;
-    }
-    if container.phase == Phase::Created && container.is_ours() {
-        user::accommodate(plan, &container.id, &container.user, sees_files).await?;
-    }
-    site.engine.call("start the container", |docker| docker.start_container(&container.id, None)).await?;
-    site.store.forget(Shelf::Stopped, &container.id);
-    attachment.started = None;
-    attachment.await_guest(plan).await?;
-    if container.phase == Phase::Exited {
-        site.notices.push(NoticeKind::Restarted, RESTARTED);
-    }
-    Ok(())
-}
-
-pub(crate) const RESTARTED: &str = "the sandbox had stopped and was started again: its files are there, \
-     but not its processes, its shell state or what was in a tmpfs such as /tmp";
-
-/// Rings a running container. The guest of one that has only just started may not be listening yet.
-async fn greet(plan: &Plan, container: &Container, attachment: &mut Attachment) -> Result<()> {
-    let youth = TimeDelta::seconds(if plan.has_entrypoint() { 60 } else { 5 });
-    if container.started.is_some_and(|started| Utc::now() - started < youth) {
-        return attachment.await_guest(plan).await;
-    }
-    attachment.ring(&plan.site).await;
-    Ok(())
-}
-
-/// Gives the notices that are due once for a container that was found rather than made.
-async fn announce(plan: &Plan, container: &Container) -> Result<()> {
-    let site = &plan.site;
-    if container.is_ours() {
-        home_files::report_late(plan, &drift::shape_of(plan, container).await?.home_files);
-    } else if warm::Record::of(site).is_none_or(|record| record.id != container.id) {
-        let name = sandbox_core::printable(&container.name);
-        site.notices
-            .push(NoticeKind::Adopted, format!("adopted the container {name}, which Hermes Agent made"));
-    }
-    Ok(())
 }
 
 #[cfg(test)]

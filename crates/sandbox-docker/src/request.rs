@@ -62,11 +62,9 @@ impl Request<'_> {
             host_config: Some(host),
             ..ContainerCreateBody::default()
         };
-        if !plan.has_entrypoint() {
+        if !plan.shape.entrypoint {
             // What the image says of its own program does not hold for ours.
-            if plan.flags.requested().entrypoint.is_none() {
-                body.entrypoint = body.cmd.as_mut().map(|argv| argv.drain(..1).collect());
-            }
+            body.entrypoint = body.cmd.as_mut().map(|argv| argv.drain(..1).collect());
             body.working_dir = Some("/".to_owned());
             body.stop_signal = Some("SIGTERM".to_owned());
             body.healthcheck =
@@ -116,7 +114,7 @@ impl Request<'_> {
     fn tmpfs(&self) -> HashMap<String, String> {
         let mounts = &self.plan.shape.mounts;
         // s6 and its like run programs from /run.
-        let run = if self.plan.has_entrypoint() { "exec,size=64m" } else { "noexec,size=64m" };
+        let run = if self.plan.shape.entrypoint { "exec,size=64m" } else { "noexec,size=64m" };
         let scratch = [("/tmp", "exec,size=512m"), ("/var/tmp", "noexec,size=256m"), ("/run", run)];
         let scratch = scratch.into_iter().filter(|(target, _)| !mounts.contains_key(*target));
         let mut all: HashMap<_, _> =

@@ -9,6 +9,7 @@ use sandbox_tests::{Expect, Image, Must, Run};
 
 use crate::case::{Case, has_sleeper, id, sh, start_sleeper};
 use crate::child::{self, Child};
+use crate::mounts::with_home_files;
 
 #[tokio::test]
 #[ignore = "needs an engine"]
@@ -98,7 +99,7 @@ async fn a_paused_sandbox_goes_on_and_a_stopped_one_keeps_only_its_files() {
 #[ignore = "needs an engine"]
 async fn a_sandbox_stays_reachable_and_startable_without_the_guest_that_made_it() {
     let case = Case::new();
-    let spec = case.spec("task");
+    let spec = with_home_files(&case);
     let first = case.open(&spec).await;
     start_sleeper(&first).await;
 
@@ -215,15 +216,17 @@ async fn another_home_or_profile_has_its_own_sandbox() {
 #[ignore = "needs an engine"]
 async fn a_failed_open_leaves_nothing_behind() {
     type Change = fn(&mut Spec);
+    const GIVES_UP: Image = Image::Derived(&Image::BusyBox, "ENTRYPOINT echo giving up");
     let case = Case::new();
     let cases: [(Change, &str); 4] = [
         (|spec| spec.image = Setting::Named("../containers/json".to_owned()), "not an image"),
         (|spec| spec.extra_args = vec!["--user=nobody-at-all".to_owned()], "nobody-at-all"),
-        (|spec| spec.extra_args = vec!["--entrypoint=false".to_owned()], "exited"),
+        (|spec| spec.use_entrypoint = true, "exited as soon as it started: giving up"),
         (|spec| spec.workspace = Some("/no/such/folder".into()), "/no/such/folder"),
     ];
     for (change, cause) in cases {
         let mut spec = case.spec("task");
+        spec.image = Setting::Named(case.image(GIVES_UP));
         change(&mut spec);
         let error = case.refusal(&spec).await;
         assert!(error.message().contains(cause) && error.hint().is_some(), "{error}");
