@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, WaitStatus};
 use sandbox_guest::state::State;
@@ -14,12 +14,15 @@ use super::wait::{after_ms, is_past};
 /// How long the spare outlives the last client: enough for a script that calls in a loop, and
 /// then an idle sandbox is the guest alone.
 const SPARE_LINGER_MS: u64 = 500;
+/// A command that comes this soon after the last one's end is part of a burst.
+const BURST: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub struct Sessions {
     states: BTreeMap<String, Rc<State>>,
     spare: Option<Spare>,
     wanted: Option<Recipe>,
+    last_wanted: Option<Instant>,
 }
 
 /// Says what shell a command needs.
@@ -38,22 +41,30 @@ impl Sessions {
     /// A shell in the state that `run` names: the spare where it fits, else a new one.
     pub fn shell_for(&mut self, run: &Run) -> Result<Shell, Failure> {
         let state = self.load(&run.state.load)?;
-        if let Some(spare) = &mut self.spare {
-            spare.shell.tree.read_news();
+        let spare = self.take_spare(&run.shells, state.as_ref(), run.terminal.is_none());
+        // In a burst there is no pause in which to start the next shell, so it starts beside this
+        // command, on the bet that the state stays as it is.
+        if run.prepare_next && self.last_wanted.is_some_and(|wanted| wanted.elapsed() < BURST) {
+            self.wanted = Some(Recipe { shells: run.shells.clone(), load: run.state.load.clone() });
         }
-        let fits = |spare: &mut Spare| {
-            let same_state =
-                spare.shell.files.loaded.as_ref().map(Rc::as_ptr) == state.as_ref().map(Rc::as_ptr);
-            same_state
-                && run.terminal.is_none()
-                && spare.shells == run.shells
-                && spare.shell.tree.end.is_none()
-        };
-        if let Some(spare) = self.spare.take_if(fits) {
-            return Ok(spare.shell);
+        spare.map_or_else(|| Shell::start(&run.shells, state, run.terminal), Ok)
+    }
+
+    /// The spare, if it fits. One that does not is dropped.
+    fn take_spare(
+        &mut self,
+        shells: &[wire::Shell],
+        state: Option<&Rc<State>>,
+        on_pipes: bool,
+    ) -> Option<Shell> {
+        let Spare { shells: its_shells, mut shell, .. } = self.spare.take()?;
+        shell.tree.read_news();
+        let same_state = shell.files.loaded.as_ref().map(Rc::as_ptr) == state.map(Rc::as_ptr);
+        if on_pipes && same_state && its_shells == shells && shell.tree.is_unharmed() {
+            return Some(shell);
         }
-        self.drop_spare();
-        Shell::start(&run.shells, state, run.terminal)
+        shell.tree.kill_unused();
+        None
     }
 
     /// Applies to session `name` what a shell changed between `loaded` and `dumped`.
@@ -69,13 +80,18 @@ impl Sessions {
     /// Asks for a spare, which [`Sessions::advance`] starts after the reply has gone out.
     pub fn want_spare(&mut self, recipe: Recipe) {
         self.wanted = Some(recipe);
+        self.last_wanted = Some(Instant::now());
     }
 
     pub fn advance(&mut self, has_clients: bool) {
         if let Some(recipe) = self.wanted.take() {
-            self.drop_spare();
-            let shell = self.load(&recipe.load).and_then(|state| Shell::start(&recipe.shells, state, None));
-            self.spare = shell.ok().map(|shell| Spare { shells: recipe.shells, shell, expires: None });
+            let shell = self.load(&recipe.load).and_then(|state| {
+                let kept = self.take_spare(&recipe.shells, state.as_ref(), true);
+                kept.map_or_else(|| Shell::start(&recipe.shells, state, None), Ok)
+            });
+            if let Ok(shell) = shell {
+                self.spare = Some(Spare { shells: recipe.shells, shell, expires: None });
+            }
         }
         if let Some(spare) = &mut self.spare {
             spare.expires =
@@ -108,7 +124,7 @@ impl Sessions {
         if let Some(spare) = &mut self.spare {
             spare.shell.tree.reaped(pid, status);
             // `kill -9 -1` may have taken its keeper, and the shell is then about to follow.
-            if !spare.shell.tree.has_keeper() {
+            if !spare.shell.tree.is_unharmed() {
                 self.drop_spare();
             }
         }

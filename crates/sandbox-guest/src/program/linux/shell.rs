@@ -56,9 +56,12 @@ impl Shell {
             .ok_or_else(|| Failure::new(FailureKind::NoShell, "no shell is on the PATH"))?;
         let mut text = choice.prelude.clone().into_bytes();
         if let Some(state) = &loaded {
+            // With no SHELL, bash stops to look its user up.
+            text.extend_from_slice(b"unset SHELL\n");
             state.restore(&mut text);
             // The state sets every variable that a shell can name, and leaves out the unset ones.
             command.env_clear().envs(std::env::vars_os().filter(|(name, _)| only_passes_through(name)));
+            command.env("SHELL", "/bin/sh");
         }
         text.extend_from_slice(choice.postlude.as_bytes());
         let start = || {

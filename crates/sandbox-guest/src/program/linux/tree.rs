@@ -148,8 +148,9 @@ impl Tree {
         }
     }
 
-    pub fn has_keeper(&self) -> bool {
-        self.keeper.is_some()
+    /// Whether, by the latest news, both the keeper and the shell are alive.
+    pub fn is_unharmed(&self) -> bool {
+        self.keeper.is_some() && self.news.is_some() && self.end.is_none()
     }
 
     /// An interactive shell ignores TERM, and ends on this.
