@@ -9,8 +9,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use sandbox_guest::state::Dump;
 use sandbox_guest::wire::{
-    self, Activity, Attach, Channel, Ending, Exit, Failure, FailureKind, Frame, Hello, Job, Payload, Reply,
-    Report, Request, Run, Shell, StateUse, TerminalSize, Welcome,
+    self, Activity, Attach, Channel, Ending, Exit, Failure, FailureKind, FileFacts, FileTask, Frame, Hello,
+    Job, Payload, Reply, Report, Request, Run, Shell, StateUse, Tally, TerminalSize, Welcome,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -43,6 +43,20 @@ fn requests() -> Vec<Request> {
         Request::Resize(size),
         Request::Kill { grace_ms: 1 },
         Request::Close,
+        Request::Files { id: "id".into(), task: FileTask::List { path: b"/".to_vec().into() } },
+    ]
+}
+
+fn file_tasks() -> Vec<FileTask> {
+    let path = || b"/\xff".to_vec().into();
+    vec![
+        FileTask::Read { path: path(), offset: 1, length: Some(2) },
+        FileTask::Write { path: path(), size: 1 },
+        FileTask::Stat { path: path(), follow: true },
+        FileTask::Remove { paths: vec![path()], recursive: true },
+        FileTask::Pack { path: path(), leave_out: vec![path()] },
+        FileTask::Place { destination: path(), name: Some(path()), is_folder: true },
+        FileTask::Unpack { folder: path(), exact: true },
     ]
 }
 
@@ -132,6 +146,11 @@ fn check<T: Serialize + DeserializeOwned + PartialEq>(name: &str, samples: &[T])
 fn every_released_message_still_reads_the_same() {
     check("requests", &requests());
     check("replies", &replies());
+    check("file-tasks", &file_tasks());
+    let tally = Tally { files: 1, bytes: 2, skipped: 3, first_skipped: Some("p".into()) };
+    check("file-verdicts", &[Ok(tally), Err(Failure::new(FailureKind::NoSpace, "m"))]);
+    let (name, target) = (b"n".to_vec().into(), Some(b"t".to_vec().into()));
+    check("file-facts", &[FileFacts { name, mode: 1, size: 2, modified: (3, 4), owner: (5, 6), target }]);
 }
 
 #[test]

@@ -27,6 +27,7 @@ macro_rules! cases {
 }
 
 mod endings;
+mod files;
 mod jobs;
 mod lifecycle;
 mod limits;
@@ -59,6 +60,7 @@ const TOGETHER: &[&[Case]] = &[
     streams::CASES,
     variables::CASES,
     jobs::CASES,
+    files::CASES,
     terminals::CASES,
     ports::CASES,
 ];

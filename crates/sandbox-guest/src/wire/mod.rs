@@ -13,10 +13,12 @@
 //! needs a default, a new request needs a capability, and nothing is renamed or removed. A guest
 //! answers a request that it does not know with [`FailureKind::Unsupported`].
 
+mod files;
 mod frame;
 mod reply;
 mod request;
 
+pub use files::{FileFacts, FileTask, Tally, Verdict};
 pub use frame::{Channel, Frame, FrameError, Header, Payload, decode, encode_data, encode_message};
 pub use reply::{Activity, Ending, Exit, Failure, FailureKind, Job, Reply, Report, Welcome};
 pub use request::{Attach, Hello, Request, Run, Shell, StateUse, TerminalSize};
@@ -49,8 +51,10 @@ pub mod capability {
     pub const PORTS: &str = "ports";
     /// Export and import of shell sessions.
     pub const SESSIONS: &str = "sessions";
+    /// [`Request::Files`](super::Request::Files).
+    pub const FILES: &str = "files";
     /// All that this version's guest has.
-    pub const ALL: &[&str] = &[JOBS, TERMINALS, PORTS, SESSIONS];
+    pub const ALL: &[&str] = &[JOBS, TERMINALS, PORTS, SESSIONS, FILES];
 }
 
 /// The variables in which a [`Shell`] finds the paths of its three files.

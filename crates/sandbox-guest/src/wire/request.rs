@@ -17,6 +17,11 @@ pub enum Request {
     Dial {
         port: u16,
     },
+    /// Opens a stream on work with files: `Started`, data, then `Exit`. The id is as in [`Run`].
+    Files {
+        id: String,
+        task: super::FileTask,
+    },
     /// Answered by `Jobs`.
     Jobs,
     /// Answered by `Activity`.

@@ -4,6 +4,7 @@ mod cgroup;
 mod connection;
 mod dial;
 mod doorbell;
+mod files;
 mod fork;
 mod input;
 mod log;

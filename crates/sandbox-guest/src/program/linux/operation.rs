@@ -121,6 +121,11 @@ impl Operation {
         }
     }
 
+    /// An operation that a child of the guest carries out.
+    pub fn child(id: String, tree: Tree, input: Input, sources: Vec<Source>) -> Self {
+        Self { id: Some(id), tree: Some(tree), input, sources, ..Self::empty() }
+    }
+
     pub fn dial(dial: Dial) -> Self {
         Self { dial: Some(dial), ..Self::empty() }
     }

@@ -83,6 +83,7 @@ impl Server {
             Request::Run(run) => self.start(address, *run)?,
             Request::Attach(attach) => self.attach(address, &attach)?,
             Request::Dial { port } => self.open(address, Operation::dial(Dial::start(port)?)),
+            Request::Files { id, task } => self.open(address, super::files::start(id, &task)?),
             Request::Jobs => {
                 let started = self.operations.values().filter(|operation| operation.failure.is_none());
                 return Ok(Some(Reply::Jobs(started.filter_map(Operation::describe_job).collect())));

@@ -81,6 +81,11 @@ impl Tree {
         })
     }
 
+    /// A child of the guest that starts no other, and so needs no keeper.
+    pub fn of_one(child: Pid) -> Self {
+        Self { keeper: None, shell: Some(child), news: None, end: None, killing: None, survivors: 0 }
+    }
+
     pub fn read_news(&mut self) {
         let mut record = [[0; 4]; 2];
         while let Some(news) = &self.news {

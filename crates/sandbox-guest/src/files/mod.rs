@@ -1,0 +1,149 @@
+//! Work on files, which the guest does inside a sandbox and the host does at its end of a copy.
+//!
+//! All of it blocks. A failure's message names a path only where the caller cannot know it.
+
+mod archive;
+mod pack;
+mod place;
+mod single;
+mod staged;
+#[cfg(test)]
+mod tests;
+mod unpack;
+
+use std::ffi::OsStr;
+use std::fmt::Display;
+use std::fs::Metadata;
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
+
+pub use archive::size_of_first_file;
+pub use pack::{LONE_FILE, Packer, pack};
+pub use place::{Side, place};
+
+use crate::wire::{Failure, FailureKind, FileTask, MOST_DATA, Tally, Verdict};
+
+/// Each level of a tree holds a descriptor, and macOS allows a process 256.
+const MOST_DEPTH: usize = 200;
+/// A file of up to this size is handled in memory, in one piece.
+const SMALL: usize = 256 << 10;
+
+/// Does `task`, with `input` and `output` as its data.
+pub fn perform(task: &FileTask, input: impl Read, mut output: impl Write) -> Verdict {
+    let nothing = |()| Tally::default();
+    let input = BufReader::with_capacity(MOST_DATA, input);
+    match task {
+        FileTask::Read { path, offset, length } => {
+            single::read(path_of(path), *offset, *length, output).map(nothing)
+        }
+        FileTask::Write { path, size } => single::write(path_of(path), *size, input).map(nothing),
+        FileTask::Stat { path, follow } => {
+            answer(&mut output, &[single::stat(path_of(path), *follow).map_err(failure)?])
+        }
+        FileTask::List { path } => answer(&mut output, &single::list(path_of(path)).map_err(failure)?),
+        FileTask::Remove { paths, recursive } => {
+            paths.iter().try_for_each(|path| single::remove(path_of(path), *recursive)).map(nothing)
+        }
+        FileTask::Pack { path, leave_out } => {
+            let leave_out = leave_out.iter().map(|path| path.to_vec()).collect();
+            pack(path_of(path), leave_out, BufWriter::with_capacity(MOST_DATA, output))
+        }
+        FileTask::Place { destination, name, .. } => {
+            let name = name.as_ref().map(|name| OsStr::from_bytes(name));
+            place(input, path_of(destination), name, Side::Sandbox)
+        }
+        FileTask::Unpack { folder, exact } => unpack::into_folder(input, path_of(folder), *exact),
+    }
+}
+
+/// The bytes of a verdict, or of a list of facts.
+pub fn encode(message: &impl serde::Serialize) -> Vec<u8> {
+    rmp_serde::to_vec_named(message).unwrap_or_default()
+}
+
+fn answer(output: &mut impl Write, facts: &[crate::wire::FileFacts]) -> Verdict {
+    output.write_all(&encode(&facts)).map_err(failure)?;
+    Ok(Tally::default())
+}
+
+fn path_of(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+/// In the system's words, without the error's number.
+fn failure(cause: impl Into<io::Error>) -> Failure {
+    let mut failure = Failure::from(cause.into());
+    failure.message.truncate(failure.message.find(" (os error").unwrap_or(usize::MAX));
+    failure
+}
+
+fn at(path: impl Display, failure: Failure) -> Failure {
+    Failure::new(failure.kind, format!("{}: {}", shortened(&path.to_string()), failure.message))
+}
+
+/// Leaves room for the cause in a message that is cut.
+fn shortened(path: &str) -> String {
+    match path.len().checked_sub(200) {
+        None => path.to_owned(),
+        Some(excess) => format!("…{}", &path[path.ceil_char_boundary(excess)..]),
+    }
+}
+
+fn wrong_type(message: impl Into<String>) -> Failure {
+    Failure::new(FailureKind::WrongFileType, message)
+}
+
+fn check_regular(found: &Metadata) -> Result<(), Failure> {
+    let what = match found.file_type() {
+        kind if kind.is_file() => return Ok(()),
+        kind if kind.is_dir() => "folder",
+        kind if kind.is_symlink() => "link",
+        kind if kind.is_fifo() => "FIFO",
+        kind if kind.is_socket() => "socket",
+        _ => "device",
+    };
+    Err(wrong_type(format!("it is a {what}, not a regular file")))
+}
+
+fn too_deep() -> Failure {
+    Failure::new(FailureKind::Other, format!("folders are nested more than {MOST_DEPTH} deep"))
+}
+
+/// Copies up to `most` bytes, and gives their number.
+fn copy(from: impl Read, to: &mut impl Write, most: u64) -> io::Result<u64> {
+    let (mut from, mut copied) = (from.take(most), 0);
+    let mut buffer = vec![0; usize::try_from(most).map_or(MOST_DATA, |most| most.min(MOST_DATA))];
+    loop {
+        match from.read(&mut buffer) {
+            Ok(0) => return Ok(copied),
+            Ok(count) => {
+                to.write_all(&buffer[..count])?;
+                copied += count as u64;
+            }
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+            Err(cause) => return Err(cause),
+        }
+    }
+}
+
+fn copy_exactly(from: impl Read, to: &mut impl Write, size: u64) -> io::Result<()> {
+    if copy(from, to, size)? == size { Ok(()) } else { Err(cut_short()) }
+}
+
+fn cut_short() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "the data ended early")
+}
+
+impl Tally {
+    fn count(&mut self, bytes: u64) {
+        self.files += 1;
+        self.bytes = self.bytes.saturating_add(bytes);
+    }
+
+    fn skip(&mut self, name: &[u8]) {
+        self.skipped += 1;
+        self.first_skipped.get_or_insert_with(|| shortened(&String::from_utf8_lossy(name)));
+    }
+}

@@ -1,0 +1,111 @@
+//! A file that gets its name only once it is whole.
+
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Read, Seek, Write};
+
+use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::{SMALL, copy, copy_exactly};
+
+/// Dropping it leaves nothing behind.
+pub(super) struct Staged<'a> {
+    pub file: File,
+    folder: &'a File,
+    /// `None` while it has no name.
+    name: Option<String>,
+}
+
+impl<'a> Staged<'a> {
+    /// A new file in `folder`, which holds the next `size` bytes of `input`.
+    ///
+    /// Not even a kill should leave a part behind. So a small file is received before it is made,
+    /// and a large one has no name where the file system allows that.
+    pub fn receive(folder: &'a File, mode: Mode, input: impl Read, size: u64) -> io::Result<Self> {
+        if size <= SMALL as u64 {
+            let mut content = Vec::new();
+            copy_exactly(input, &mut content, size)?;
+            let staged = Self::named(folder, mode)?;
+            return (&staged.file).write_all(&content).map(|()| staged);
+        }
+        let staged = match nameless(folder, mode) {
+            Some(file) => Self { file, folder, name: None },
+            None => Self::named(folder, mode)?,
+        };
+        copy_exactly(input, &mut &staged.file, size).map(|()| staged)
+    }
+
+    /// Puts it in the place of whatever has that name. A link there is replaced, not followed.
+    pub fn commit(mut self, name: &[u8]) -> io::Result<()> {
+        let own = match &self.name {
+            Some(own) => own,
+            None => {
+                let own = passing_name();
+                rustix::fs::linkat(
+                    self.folder,
+                    proc_path(&self.file),
+                    self.folder,
+                    &own,
+                    AtFlags::SYMLINK_FOLLOW,
+                )?;
+                self.name.insert(own)
+            }
+        };
+        match rustix::fs::renameat(self.folder, own, self.folder, name) {
+            Ok(()) => self.name = None,
+            // A file that is mounted by itself, as /etc/hosts is, cannot be replaced.
+            Err(Errno::BUSY) => self.pour_into(name)?,
+            Err(cause) => return Err(cause.into()),
+        }
+        Ok(())
+    }
+
+    /// Copies its bytes over those of the file of that name, which is not atomic.
+    pub fn pour_into(&self, name: &[u8]) -> io::Result<()> {
+        (&self.file).rewind()?;
+        copy(&self.file, &mut emptied(self.folder, name)?, u64::MAX).map(drop)
+    }
+
+    fn named(folder: &'a File, mode: Mode) -> io::Result<Self> {
+        let name = passing_name();
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        Ok(Self { file: rustix::fs::openat(folder, &name, flags, mode)?.into(), folder, name: Some(name) })
+    }
+}
+
+impl Drop for Staged<'_> {
+    fn drop(&mut self) {
+        if let Some(name) = &self.name {
+            let _ = rustix::fs::unlinkat(self.folder, name, AtFlags::empty());
+        }
+    }
+}
+
+pub(super) fn emptied(folder: &File, name: &[u8]) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat(folder, name, flags, Mode::empty())?.into())
+}
+
+pub(super) fn passing_name() -> String {
+    // Forks of one guest inherit the same keys.
+    let seed = (std::process::id(), std::time::SystemTime::now());
+    format!(".sandbox-part-{:016x}", RandomState::new().hash_one(seed))
+}
+
+fn proc_path(file: &File) -> String {
+    format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file))
+}
+
+#[cfg(target_os = "linux")]
+fn nameless(folder: &File, mode: Mode) -> Option<File> {
+    let file =
+        rustix::fs::openat(folder, ".", OFlags::RDWR | OFlags::TMPFILE | OFlags::CLOEXEC, mode).ok()?;
+    // Only through /proc can it be given a name.
+    Some(file.into()).filter(|file| std::fs::metadata(proc_path(file)).is_ok())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn nameless(_: &File, _: Mode) -> Option<File> {
+    None
+}

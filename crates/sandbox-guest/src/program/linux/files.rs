@@ -1,0 +1,33 @@
+//! Work on files. Any of it can block, so a child does it, with pipes as its data streams.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+
+use sandbox_guest::files;
+use sandbox_guest::wire::{FileTask, WINDOW};
+
+use super::operation::Operation;
+use super::tree::Tree;
+use super::{fork, shell};
+
+pub fn start(id: String, task: &FileTask) -> io::Result<Operation> {
+    // The child keeps TERM blocked. When its stream closes, so does its input, and it tidies up.
+    let child = |stdio: [std::os::fd::BorrowedFd<'_>; 3]| {
+        fork::child(stdio, &[], || i32::from(perform(task).is_err())).map(Tree::of_one)
+    };
+    let (tree, input, sources) = shell::on_pipes(child)?;
+    Ok(Operation::child(id, tree, input, sources))
+}
+
+fn perform(task: &FileTask) -> io::Result<()> {
+    // The standard handles buffer by lines.
+    let input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    if matches!(task, FileTask::Write { .. } | FileTask::Place { .. } | FileTask::Unpack { .. }) {
+        // Files in a tmpfs count as memory. When that runs out, the kernel is to pick this process.
+        let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+        let _ = rustix::pipe::fcntl_setpipe_size(&input, WINDOW / 2);
+    }
+    io::stderr().write_all(&files::encode(&files::perform(task, input, output)))
+}
