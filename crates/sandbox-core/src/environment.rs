@@ -8,6 +8,7 @@ use crate::{Process, Result, Spawn, Spec};
 /// What an [`Environment`] can do. The default claims nothing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[expect(clippy::struct_excessive_bools, reason = "each is one independent fact")]
 pub struct Capabilities {
     /// `cleanup(true)` removes a sandbox that `cleanup(false)` would leave.
     pub force_remove: bool,
@@ -16,6 +17,9 @@ pub struct Capabilities {
     /// A process's input is sent whole before it starts, and its output arrives when it ends.
     /// Only the plain driver works over such a transport.
     pub buffered: bool,
+    /// Nothing mounts [`Spec::home_files`], so [`Sandbox`](crate::Sandbox) is to keep a copy of them
+    /// under `~/.hermes`, and fetch those that change there for review.
+    pub needs_file_sync: bool,
 }
 
 /// What an [`Environment`] is.

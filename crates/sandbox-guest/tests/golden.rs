@@ -26,6 +26,7 @@ fn requests() -> Vec<Request> {
         terminal: Some(size),
         job: Some("j".into()),
         prepare_next: true,
+        needs: Vec::new(),
     };
     vec![
         Request::Hello(Hello { version: 1, owner: true, grace_ms: 2, silence_ms: Some(3) }),

@@ -117,7 +117,7 @@ impl From<Stop> for Error {
                 Self::new(ErrorKind::Limit, format!("the sandbox is out of processes or memory: {said}"))
                     .with_hint("raise `docker_pids_limit` or `container_memory`, or use `sandbox reset`")
             }
-            FailureKind::NotFound => error(ErrorKind::NotFound),
+            FailureKind::NotFound | FailureKind::Unprepared => error(ErrorKind::NotFound),
             FailureKind::AlreadyExists => error(ErrorKind::AlreadyExists),
             FailureKind::PermissionDenied => error(ErrorKind::PermissionDenied),
             FailureKind::WrongFileType => error(ErrorKind::WrongFileType),

@@ -73,6 +73,7 @@ pub(crate) fn run_for(command: &Command, purpose: Purpose, spec: &Spec, seed: &s
         terminal: command.terminal.map(crate::TerminalSize::to_wire),
         job: is_job.then(|| describe(command)),
         prepare_next: command.terminal.is_none(),
+        needs: Vec::new(),
     }
 }
 

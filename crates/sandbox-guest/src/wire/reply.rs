@@ -120,6 +120,8 @@ pub enum FailureKind {
     Refused,
     /// Out of processes, memory or descriptors.
     Limit,
+    /// A path that the run needs is missing.
+    Unprepared,
     #[serde(other)]
     Other,
 }

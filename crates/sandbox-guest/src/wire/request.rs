@@ -76,6 +76,9 @@ pub struct Run {
     pub job: Option<String>,
     /// Afterwards, start the next shell ahead of its command.
     pub prepare_next: bool,
+    /// Paths under the home. If one is missing, the run fails with `Unprepared`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub needs: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

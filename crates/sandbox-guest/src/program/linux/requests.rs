@@ -129,6 +129,10 @@ impl Server {
                 return Err(Failure::new(FailureKind::Limit, format!("{MOST_JOBS} jobs are running")));
             }
         }
+        let home = std::path::PathBuf::from(std::env::var_os("HOME").unwrap_or_default());
+        if !run.needs.iter().all(|path| home.join(path).exists()) {
+            return Err(Failure::new(FailureKind::Unprepared, "a synced file is missing"));
+        }
         let shell = self.sessions.shell_for(&run)?;
         self.open(address, Operation::run(run, shell));
         Ok(())
