@@ -16,6 +16,8 @@ use crate::store::Store;
 
 /// What Hermes and this back end both grant.
 const USUAL_CAPABILITIES: [&str; 5] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID"];
+/// What every Podman grants by default beyond those.
+const PODMAN_CAPABILITIES: [&str; 5] = ["FSETID", "KILL", "NET_BIND_SERVICE", "SETFCAP", "SETPCAP"];
 /// Variables that the engine sets by itself.
 const ENGINE_VARIABLES: [&str; 5] = ["HOME", "HOSTNAME", "PATH", "TERM", "container"];
 
@@ -136,8 +138,11 @@ fn weakened(container: &Container, asked: &HostConfig) -> Vec<&'static str> {
         has != asked && has.as_deref().is_some_and(|mode| mode == "host" || mode.starts_with("container:"))
     };
     let has_more = |has: Option<usize>, asked: Option<usize>| has.unwrap_or(0) > asked.unwrap_or(0);
-    let drops_all =
-        host.cap_drop.iter().flatten().any(|name| ["ALL", "KILL"].contains(&plain(name).as_str()));
+    let drops = |name: &str| host.cap_drop.iter().flatten().any(|one| plain(one) == name);
+    let is_asked = |name: &str| asked.cap_add.iter().flatten().any(|one| plain(one) == name);
+    // Podman lists only what differs from its default set, which has NET_RAW where it has MKNOD.
+    let mut defaults = PODMAN_CAPABILITIES.into_iter().chain(drops("MKNOD").then_some("NET_RAW"));
+    let drops_all = drops("ALL") || defaults.all(|name| drops(name) || is_asked(name));
     let gains_nothing =
         host.security_opt.iter().flatten().any(|one| plain(one).starts_with("NO-NEW-PRIVILEGES"));
     let is_usual_option =

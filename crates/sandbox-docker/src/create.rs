@@ -57,8 +57,10 @@ async fn create_degrading(plan: &Plan, image: &Image, mut engine: Abilities) -> 
             }
             Err(error) => error,
         };
+        // Only a door that is still here shows, by being missed, that the engine cannot see it.
+        let is_door_here = attempt.run.door().exists();
         attempt.undo().await;
-        if !engine.learn(error.message(), &attempt.run.name) {
+        if !is_door_here || !engine.learn(error.message(), &attempt.run.name) {
             return Err(error);
         }
     }

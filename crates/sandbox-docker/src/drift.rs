@@ -65,6 +65,10 @@ impl Drift {
     pub(crate) async fn settle(mut self, plan: &Plan, container: &Container) -> Result<Verdict> {
         let policy = plan.site.spec.on_drift;
         let mut is_held_back = false;
+        if limits::any_named(&plan.site.spec.limits) {
+            // An adopted container comes here at every open, and no create has remembered for it.
+            Abilities::of(&plan.site).await?.remember(&plan.site);
+        }
         if decide(policy, &self.fixed)? != Verdict::Replace && !self.limits.is_empty() {
             is_held_back = self.update_limits(plan, container).await?;
         }

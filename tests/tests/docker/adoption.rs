@@ -42,7 +42,6 @@ async fn it_is_adopted_with_its_files_and_processes_and_managed_like_any_other()
     let mut spec = hermes_spec(&case, "task");
     spec.env.insert("A".to_owned(), "1".to_owned());
     spec.extra_args = vec!["--add-host=db:10.0.0.9".to_owned()];
-    spec.on_drift = if case.engine().is_podman() { OnDrift::Reuse } else { OnDrift::Error };
 
     let sandbox = case.open(&spec).await;
     assert_eq!(id(&sandbox), theirs);

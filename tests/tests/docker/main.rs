@@ -4,6 +4,7 @@ mod adoption;
 mod case;
 mod child;
 mod cleanup;
+mod conformance;
 mod drift;
 mod hardening;
 mod mounts;

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fs;
 
+use sandbox_core::guest::Binary;
 use sandbox_core::{Backend, ErrorKind, Identity, NoticeKind, Sandbox, Setting, Sharing, Spec, State};
 use sandbox_docker::DockerBackend;
 use sandbox_tests::{Expect, Image, Must, Run};
@@ -109,6 +110,22 @@ async fn a_sandbox_stays_reachable_and_startable_without_the_guest_that_made_it(
     case.docker(["stop", &id(&first)]);
     let again = case.open(&spec).await;
     assert_eq!((id(&again), sh(&again, "echo up").await), (id(&first), "up".to_owned()));
+}
+
+#[tokio::test]
+#[ignore = "needs an engine"]
+async fn after_an_upgrade_the_running_guest_is_kept_and_the_next_start_takes_the_new_one() {
+    let case = Case::new();
+    let (old, mut new) = (case.spec("task"), case.spec("task"));
+    let embedded = Binary::select(&old, std::env::consts::ARCH).must().unwrap();
+    new.guest_path = Some(case.write("guest", [embedded.bytes(), b"upgraded"].concat()));
+    let first = case.open(&old).await;
+    start_sleeper(&first).await;
+    assert!(has_sleeper(&case.open(&new).await).await);
+
+    case.docker(["stop", &id(&first)]);
+    assert_eq!(sh(&case.open(&new).await, "tail -c 8 /.sandbox/guest").await, "upgraded");
+    assert_eq!(case.container(), id(&first));
 }
 
 #[tokio::test]
