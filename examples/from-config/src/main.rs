@@ -17,6 +17,9 @@ async fn run(file: &str, command: &str) -> Result<Output> {
     if config.backend() != "docker" {
         return Err(Error::new(ErrorKind::Config, "this example has only the docker back end"));
     }
+    for warning in config.warnings() {
+        eprintln!("warning: {}", warning.message);
+    }
     let sandbox = Sandbox::open(&DockerBackend::from_env(), config.spec("example")).await?;
     let output = sandbox.execute(command).await;
     sandbox.cleanup(false).await?;
