@@ -148,7 +148,9 @@ pub(super) async fn drive(
 impl Pump {
     async fn carry(&mut self, ends: &mut Ends) -> Result<Exit, Stop> {
         while !self.is_done() {
-            let listens = self.exit.is_none() || self.until == Until::Closed;
+            // Input is answered even after the exit.
+            let listens =
+                self.exit.is_none() || matches!(self.until, Until::Closed | Until::Delivered { .. });
             let takes_input =
                 self.started && !self.input.ended && self.input.unacknowledged.len() + MOST_DATA <= WINDOW;
             // While the caller holds the output back, the guest cannot be blamed for being late.
