@@ -4,11 +4,13 @@
 
 mod completions;
 mod config;
+mod cp;
 mod doctor;
 mod exec;
 mod forward;
 mod job;
 mod ls;
+mod mcp;
 mod prune;
 mod reap;
 mod reset;
@@ -33,8 +35,12 @@ pub enum Command {
     Shell(shell::Args),
     /// Run commands in the background, and look after them
     Job(job::Args),
+    /// Copy a file or a folder into the sandbox, or out of it
+    Cp(cp::Args),
     /// Make a port in the sandbox reachable on this machine's loopback
     Forward(forward::Args),
+    /// Serve the sandbox to an MCP client, on standard input and output
+    Mcp(mcp::Args),
     /// List this home's sandboxes
     #[command(alias = "list", alias = "ps")]
     Ls(ls::Args),
@@ -65,6 +71,8 @@ impl Command {
             Self::Exec(args) => args.run(context).boxed_local(),
             Self::Shell(args) => args.run(context).boxed_local(),
             Self::Job(args) => args.run(context).boxed_local(),
+            Self::Cp(args) => args.run(context).boxed_local(),
+            Self::Mcp(args) => args.run(context).boxed_local(),
             Self::Forward(args) => args.run(context).boxed_local(),
             Self::Ls(args) => args.run(context).boxed_local(),
             Self::Status(args) => args.run(context).boxed_local(),

@@ -23,7 +23,7 @@ pub enum Side {
 
 /// Takes what [`pack`](super::pack) made. If `destination` is a folder it goes into that, as `name`
 /// or with none as its contents. Otherwise it becomes `destination`.
-pub fn place(input: impl Read, destination: &Path, name: Option<&OsStr>, side: Side) -> Verdict {
+pub fn place(input: impl Read, destination: &Path, name: Option<&OsStr>, arrival: Side) -> Verdict {
     let mut archive = Reader::new(input);
     let first = archive.next().map_err(failure)?.ok_or_else(|| failure(damaged("it is empty")))?;
     let inside = destination.is_dir().then_some(name);
@@ -38,7 +38,7 @@ pub fn place(input: impl Read, destination: &Path, name: Option<&OsStr>, side: S
             unpacker.take_all(&mut archive)
         }
         Kind::File(size) => {
-            let target = file_target(&path, inside.is_some(), side).map_err(here)?;
+            let target = file_target(&path, inside.is_some(), arrival).map_err(here)?;
             let (folder, name) = open_parent(&target).map_err(here)?;
             put_file(&folder, name, (&mut archive, size), first.attributes, false).map_err(here)?;
             match archive.next().map_err(failure)? {
@@ -56,12 +56,12 @@ fn new_root(path: &Path, attributes: Attributes) -> Result<Unpacker, Failure> {
     Ok(Unpacker::new(root, Some(attributes), false).lifting_root())
 }
 
-fn file_target(path: &Path, is_inside_destination: bool, side: Side) -> Result<PathBuf, Failure> {
+fn file_target(path: &Path, is_inside_destination: bool, arrival: Side) -> Result<PathBuf, Failure> {
     let text = path.as_os_str().as_bytes();
     if text.ends_with(b"/") || text.ends_with(b"/.") {
         return Err(path.metadata().map_or_else(failure, |_| wrong_type("a folder is in the way of a file")));
     }
-    match side {
+    match arrival {
         Side::Sandbox => final_target(path),
         Side::Host if !is_inside_destination && path.is_symlink() => {
             Err(wrong_type("it is a link, and a download writes through none"))

@@ -34,8 +34,8 @@ pub(super) fn open_folder(path: &Path) -> io::Result<File> {
 }
 
 /// Opens the folder `name`, and says whether it had to be made.
-pub(super) fn enter(parent: &File, name: &[u8], mode: Mode) -> Result<(File, bool), Failure> {
-    let made = rustix::fs::mkdirat(parent, name, mode);
+pub(super) fn enter(parent: &File, name: &[u8], rights: Mode) -> Result<(File, bool), Failure> {
+    let made = rustix::fs::mkdirat(parent, name, rights);
     match (open_child(parent, name), made) {
         (Ok(folder), made) => Ok((folder, made.is_ok())),
         (Err(Errno::NOTDIR | Errno::LOOP), _) => {

@@ -1,0 +1,79 @@
+//! `sandbox cp`.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use sandbox_core::{Error, ErrorKind, Result};
+
+use crate::context::Context;
+use crate::exit::Exit;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file or a folder; a path that starts with `:` is in the sandbox, and `DIR/.` means the contents
+    #[arg(value_name = "SRC")]
+    source: PathBuf,
+    /// A folder to copy into, or the name of the copy
+    #[arg(value_name = "DST")]
+    destination: PathBuf,
+    /// The shell session from whose directory a relative path in the sandbox starts
+    #[arg(long, default_value = "default")]
+    session: String,
+    /// The image, if the sandbox has to be made
+    #[arg(long)]
+    image: Option<String>,
+    /// Print the numbers of files and bytes as a JSON object
+    #[arg(long)]
+    json: bool,
+    /// What `cp` needs to be told, and this always does
+    #[arg(short = 'r', short_aliases = ['R', 'a', 'p'], hide = true, action = clap::ArgAction::Count)]
+    _recursive: u8,
+}
+
+impl Args {
+    pub async fn run(self, context: &Context) -> Result<Exit> {
+        let (path, is_upload) = match (inside(&self.source), inside(&self.destination)) {
+            (None, Some(path)) => (path, true),
+            (Some(path), None) => (path, false),
+            (None, None) => {
+                return Err(misuse("neither path is in the sandbox", "start one of them with `:`"));
+            }
+            _ => return Err(misuse("both paths are in the sandbox", "use `sandbox exec cp`")),
+        };
+        if is_upload {
+            // A slip of the finger is no reason to make a sandbox.
+            self.source.metadata().map_err(|cause| {
+                let shown = sandbox_core::printable(&self.source.to_string_lossy());
+                Error::io(format_args!("read {shown}"), &cause).with_hint("check the path")
+            })?;
+        }
+        let target = context.target(self.image.as_deref())?;
+        target.must_be_shared("copying")?;
+        let sandbox = context.open(&target).await?;
+        let path = sandbox.resolve_path(&self.session, path).await?;
+        let copied = if is_upload {
+            sandbox.upload(&self.source, path).await?
+        } else {
+            sandbox.download(path, &self.destination).await?
+        };
+        if self.json {
+            context.console.print_json(&copied);
+        }
+        Ok(Exit::SUCCESS)
+    }
+}
+
+/// The path in the sandbox, if `path` names one.
+fn inside(path: &Path) -> Option<&Path> {
+    Some(match path.as_os_str().as_bytes().strip_prefix(b":")? {
+        b"" => Path::new("."),
+        // Once resolved, it would be copied under a name that the sandbox has chosen.
+        home if Path::new(OsStr::from_bytes(home)) == Path::new("~") => Path::new("~/."),
+        rest => Path::new(OsStr::from_bytes(rest)),
+    })
+}
+
+fn misuse(message: &str, hint: &str) -> Error {
+    Error::new(ErrorKind::InvalidInput, message).with_hint(hint)
+}

@@ -1,0 +1,164 @@
+//! The `exec` tool. Output that does not fit its answer is saved in the sandbox.
+
+use std::time::SystemTime;
+
+use sandbox_core::{Captured, Command, Ending, Error, Result, Sandbox};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::excerpt::{self, BUDGET};
+use crate::tool::{DEFAULT_SESSION, Shared, Tool, seconds};
+
+/// How much of one stream is saved, and how many streams. They often lie in memory.
+const MOST_SAVED: usize = 4 << 20;
+const MOST_FILES: usize = 8;
+
+/// Run a shell command in the sandbox and wait for it. The directory, variables, functions and
+/// background processes last into the next call. Of long output you get the start and the end, and
+/// the path of a file that has more.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Exec {
+    /// A shell script, of one line or many.
+    command: String,
+    /// Seconds until the command and all that it started are killed. The default is usually 180.
+    timeout: Option<f64>,
+    /// The directory, for this command only.
+    cwd: Option<String>,
+    /// Names a separate shell, with its own directory and variables.
+    session: Option<String>,
+    /// The command's whole standard input. Without it the command reads end of file.
+    stdin: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Ran {
+    /// 128 + n after signal n, and 124 after a timeout.
+    exit_code: i32,
+    stdout: String,
+    stderr: String,
+    timed_out: bool,
+    /// The middle of a stream is left out.
+    truncated: bool,
+    stdout_bytes: u64,
+    stderr_bytes: u64,
+    /// Where the sandbox has more of the standard output.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stdout_file: Option<String>,
+    /// Where the sandbox has more of the standard error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stderr_file: Option<String>,
+    /// The directory in which the command ended.
+    cwd: Option<String>,
+    duration_ms: u64,
+    /// What has happened to the sandbox, such as a restart or a limit that was hit.
+    notices: Vec<Notice>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Notice {
+    #[schemars(with = "String")]
+    kind: sandbox_core::NoticeKind,
+    message: String,
+}
+
+struct Shown {
+    text: String,
+    is_cut: bool,
+    file: Option<String>,
+}
+
+impl Tool for Exec {
+    const NAME: &str = "exec";
+    type Answer = Ran;
+
+    async fn call(self, shared: &Shared) -> Result<Ran> {
+        let mut command = command(self.command, self.timeout, self.cwd, self.session)?.max_output(MOST_SAVED);
+        if let Some(stdin) = self.stdin {
+            command = command.stdin(stdin);
+        }
+        let sandbox = shared.sandbox().await?;
+        let output = sandbox.execute(command).await.map_err(with_output)?;
+        let costs = [&output.stdout, &output.stderr].map(|stream| excerpt::cost(&stream.text()));
+        let stdout = show(&sandbox, &output.stdout, share(costs[1]), "stdout").await;
+        let stderr = show(&sandbox, &output.stderr, share(costs[0]), "stderr").await;
+        let outcome = output.outcome;
+        Ok(Ran {
+            exit_code: outcome.exit_code,
+            timed_out: outcome.ending == Ending::TimedOut,
+            truncated: stdout.is_cut || stderr.is_cut,
+            stdout: stdout.text,
+            stderr: stderr.text,
+            stdout_bytes: output.stdout.total_bytes(),
+            stderr_bytes: output.stderr.total_bytes(),
+            stdout_file: stdout.file,
+            stderr_file: stderr.file,
+            cwd: outcome.cwd,
+            duration_ms: outcome.duration.as_millis().try_into().unwrap_or(u64::MAX),
+            notices: outcome
+                .notices
+                .into_iter()
+                .map(|one| Notice { kind: one.kind, message: one.message })
+                .collect(),
+        })
+    }
+}
+
+pub fn command(
+    script: String,
+    timeout: Option<f64>,
+    cwd: Option<String>,
+    session: Option<String>,
+) -> Result<Command> {
+    // Some models fill in every argument, and write "" for none.
+    let given = |text: Option<String>| text.filter(|text| !text.is_empty());
+    let mut command = Command::new(script).session(given(session).as_deref().unwrap_or(DEFAULT_SESSION));
+    if let Some(timeout) = timeout {
+        command = command.timeout(seconds(timeout)?);
+    }
+    Ok(given(cwd).into_iter().fold(command, Command::cwd))
+}
+
+/// A stream gets half of the budget, and what the other one leaves.
+fn share(cost_of_other: usize) -> usize {
+    BUDGET - cost_of_other.min(BUDGET / 2)
+}
+
+async fn show(sandbox: &Sandbox, stream: &Captured, budget: usize, name: &str) -> Shown {
+    let text = stream.text();
+    if excerpt::cost(&text) <= budget {
+        return Shown { text: text.into_owned(), is_cut: false, file: None };
+    }
+    let saved = save(sandbox, stream, name).await;
+    let rest = match (&saved, stream.cut_at()) {
+        (Ok(file), None) => format!("all of it is in {file}"),
+        (Ok(file), Some(_)) => format!("the first and last {} MiB are in {file}", MOST_SAVED >> 21),
+        (Err(error), _) => format!("it could not be saved: {}", error.message()),
+    };
+    let note = format!("the middle of {} bytes is left out; {rest}", stream.total_bytes());
+    Shown { text: excerpt::ends(&text, budget, &note), is_cut: true, file: saved.ok() }
+}
+
+async fn save(sandbox: &Sandbox, stream: &Captured, name: &str) -> Result<String> {
+    let folder = sandbox.resolve_path(DEFAULT_SESSION, sandbox.describe().runtime_dir).await?.join("output");
+    // The names start with the time, so the oldest come first. There may be no folder yet.
+    let earlier = sandbox.list_dir(&folder).await.unwrap_or_default();
+    let oldest: Vec<_> =
+        earlier.iter().rev().skip(MOST_FILES - 1).map(|one| folder.join(&one.name)).collect();
+    sandbox.remove_all(&oldest).await?;
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let file = folder.join(format!("{:016x}.{name}", now.as_nanos()));
+    let (head, tail) = stream.bytes().split_at(stream.cut_at().unwrap_or(0));
+    let missing = stream.total_bytes() - stream.bytes().len() as u64;
+    let gap = if missing == 0 { String::new() } else { format!("\n[{missing} bytes were not kept]\n") };
+    sandbox.write_file(&file, [head, gap.as_bytes(), tail].concat()).await?;
+    Ok(file.to_string_lossy().into_owned())
+}
+
+/// The last output helps to tell what a command had done before its sandbox was lost.
+fn with_output(error: Error) -> Error {
+    let Some((stdout, stderr)) = error.output_so_far().filter(|_| error.may_have_run()) else { return error };
+    let [stdout, stderr] =
+        [stdout, stderr].map(|stream| excerpt::tail(&stream.text(), BUDGET / 8).to_owned());
+    Error::new(error.kind(), format!("{error}\nlast stdout:\n{stdout}\nlast stderr:\n{stderr}"))
+}

@@ -1,0 +1,70 @@
+//! A Model Context Protocol server whose tools all work in one sandbox.
+//!
+//! No tool takes a path on the host, or a setting of the sandbox.
+//!
+//! ```no_run
+//! use sandbox_core::{Backend, Sandbox, Spec};
+//! use tokio::io::DuplexStream;
+//!
+//! # async fn example(backend: &dyn Backend, spec: Spec, client: DuplexStream) -> sandbox_core::Result<()> {
+//! let (input, output) = tokio::io::split(client);
+//! let sandbox = Sandbox::open(backend, spec).await?;
+//! sandbox_mcp::serve(async || Ok(sandbox.clone()), input, output).await?;
+//! sandbox.cleanup(false).await
+//! # }
+//! ```
+
+mod edit;
+mod excerpt;
+mod exec;
+mod files;
+mod jobs;
+mod read;
+mod server;
+mod tool;
+
+use rmcp::ServiceExt;
+use rmcp::service::ServerInitializeError;
+use sandbox_core::{Error, ErrorKind, Result, Sandbox};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::mpsc;
+
+/// Serves one client, until it closes `input`.
+///
+/// `open` is called for the first tool call, and again for later ones until it has worked. Its
+/// error is that call's answer. Cleaning the sandbox up is left to the caller.
+pub async fn serve(
+    mut open: impl AsyncFnMut() -> Result<Sandbox>,
+    input: impl AsyncRead + Send + Unpin + 'static,
+    output: impl AsyncWrite + Send + Unpin + 'static,
+) -> Result<()> {
+    let (wanted, mut askers) = mpsc::channel(1);
+    let running = match server::Server::new(wanted).serve((input, output)).await {
+        Ok(running) => running,
+        Err(ServerInitializeError::ConnectionClosed(_)) => return Ok(()),
+        Err(cause) => return Err(broken(&cause)),
+    };
+    // Opening is done here and not in a call, so that a call that is cancelled ends no image pull.
+    let provide = async {
+        let mut opened = None;
+        while let Some(asker) = askers.recv().await {
+            let sandbox = match opened.take() {
+                Some(sandbox) => Ok(sandbox),
+                None => open().await,
+            };
+            opened = sandbox.clone().ok();
+            let _ = asker.send(sandbox);
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        ended = running.waiting() => ended.map(drop).map_err(|cause| broken(&cause)),
+        never = provide => never,
+    }
+}
+
+fn broken(cause: &impl std::fmt::Display) -> Error {
+    let cause: String = cause.to_string().chars().take(300).collect();
+    Error::new(ErrorKind::Protocol, format!("the MCP session failed: {}", sandbox_core::printable(&cause)))
+        .with_hint("start this server from an MCP client")
+}

@@ -1,0 +1,119 @@
+//! What a tool is. Its arguments are a struct, whose doc comments are what a model reads.
+
+use std::path::PathBuf;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rmcp::model::{JsonObject, ToolAnnotations};
+use sandbox_core::{Error, ErrorKind, Result, Sandbox};
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::sync::{Mutex, mpsc, oneshot};
+
+pub const DEFAULT_SESSION: &str = "default";
+
+/// Asks for the sandbox.
+pub type Wanted = mpsc::Sender<oneshot::Sender<Result<Sandbox>>>;
+
+pub trait Tool: DeserializeOwned + JsonSchema + Send + 'static {
+    const NAME: &str;
+    const READS_ONLY: bool = false;
+    type Answer: Serialize + JsonSchema;
+
+    fn call(self, shared: &Shared) -> impl Future<Output = Result<Self::Answer>> + Send;
+}
+
+/// What all calls share.
+pub struct Shared {
+    wanted: Wanted,
+    /// Models send several edits of one file at once, and each must see the one before.
+    pub writing: Mutex<()>,
+}
+
+impl Shared {
+    pub fn new(wanted: Wanted) -> Self {
+        Self { wanted, writing: Mutex::default() }
+    }
+
+    pub async fn sandbox(&self) -> Result<Sandbox> {
+        let (asker, answer) = oneshot::channel();
+        let _ = self.wanted.send(asker).await;
+        let opened = answer.await.map_err(|_| Error::new(ErrorKind::Closed, "the server is ending"))?;
+        opened.map_err(|error| {
+            Error::new(error.kind(), format!("the sandbox could not be opened: {error}"))
+                .with_hint("this needs the user, on the host; the next call tries again")
+        })
+    }
+
+    /// The sandbox, and `path` as that shell session reads it.
+    pub async fn locate(&self, path: &str, session: Option<&str>) -> Result<(Sandbox, PathBuf)> {
+        let sandbox = self.sandbox().await?;
+        let path = sandbox.resolve_path(session.unwrap_or(DEFAULT_SESSION), path).await?;
+        Ok((sandbox, path))
+    }
+}
+
+type Call<'a> = Pin<Box<dyn Future<Output = Result<Value>> + Send + 'a>>;
+
+/// A tool with its types erased.
+pub struct Entry {
+    pub tool: rmcp::model::Tool,
+    pub call: fn(JsonObject, &Shared) -> Call<'_>,
+}
+
+impl Entry {
+    pub fn of<T: Tool>() -> Self {
+        let settings = SchemaSettings::draft2020_12().with_transform(RecursiveTransform(without_format));
+        let (description, mut input) =
+            schema::<T>(settings.clone().with_transform(RecursiveTransform(without_null)));
+        input.entry("properties").or_insert_with(|| JsonObject::new().into());
+        let tool = rmcp::model::Tool::new(T::NAME, description, input)
+            .with_raw_output_schema(Arc::new(schema::<T::Answer>(settings.for_serialize()).1))
+            .with_annotations(ToolAnnotations::new().read_only(T::READS_ONLY));
+        Self { tool, call: |arguments, shared| Box::pin(call::<T>(arguments, shared)) }
+    }
+}
+
+async fn call<T: Tool>(arguments: JsonObject, shared: &Shared) -> Result<Value> {
+    let tool: T = serde_json::from_value(arguments.into()).map_err(|cause| {
+        let cause = crate::excerpt::head(&cause.to_string(), 500).to_owned();
+        invalid(format!("the arguments do not fit: {cause}"), "see the tool's input schema")
+    })?;
+    serde_json::to_value(tool.call(shared).await?)
+        .map_err(|cause| Error::io("make the answer", &cause.into()))
+}
+
+/// A type's description, and the rest of its schema.
+fn schema<T: JsonSchema>(mut settings: SchemaSettings) -> (String, JsonObject) {
+    (settings.inline_subschemas, settings.meta_schema) = (true, None);
+    let mut schema = std::mem::take(settings.into_generator().into_root_schema_for::<T>().ensure_object());
+    schema.remove("title");
+    let description = schema.remove("description");
+    (description.as_ref().and_then(Value::as_str).unwrap_or_default().replace('\n', " "), schema)
+}
+
+/// Validators know no format such as `uint64`, and some refuse it.
+fn without_format(schema: &mut Schema) {
+    schema.remove("format");
+}
+
+/// Several model providers take one type for each argument. An optional one is simply left out.
+fn without_null(schema: &mut Schema) {
+    if let Some(one) = schema.get("type").and_then(|types| types.get(0)).cloned() {
+        schema.insert("type".to_owned(), one);
+    }
+}
+
+pub fn seconds(timeout: f64) -> Result<Duration> {
+    let time = Duration::try_from_secs_f64(timeout).ok().filter(|time| time.as_millis() > 0);
+    time.ok_or_else(|| invalid(format!("`timeout` is {timeout:?}"), "give a number of seconds above zero"))
+}
+
+pub fn invalid(message: impl Into<String>, hint: &str) -> Error {
+    Error::new(ErrorKind::InvalidInput, message).with_hint(hint)
+}

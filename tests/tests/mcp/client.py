@@ -1,0 +1,176 @@
+"""Runs one scenario against the server: client.py PROGRAM SCENARIO."""
+
+import asyncio
+import json
+import os
+import sys
+from pathlib import Path
+
+from mcp import Client, StdioServerParameters
+
+
+def connect(mode="auto"):
+    return Client(StdioServerParameters(command=sys.argv[1], args=["mcp"], env=dict(os.environ)), mode=mode)
+
+
+async def call(client, tool, **arguments):
+    result = await client.call_tool(tool, arguments)
+    assert not result.is_error, result
+    assert json.loads(result.content[0].text) == result.structured_content
+    assert len(result.content[0].text.encode()) < 34_000
+    return result.structured_content
+
+
+async def refusal(client, tool, **arguments):
+    result = await client.call_tool(tool, arguments)
+    assert result.is_error, result
+    return result.content[0].text
+
+
+async def shell(client, command, **arguments):
+    ran = await call(client, "exec", command=command, **arguments)
+    assert (ran["exit_code"], ran["stderr"]) == (0, ""), ran
+    return ran["stdout"]
+
+
+async def until(client, command):
+    for _ in range(300):
+        if (await call(client, "exec", command=command))["exit_code"] == 0:
+            return
+        await asyncio.sleep(0.1)
+    raise AssertionError(f"never true: {command}")
+
+
+async def whole_file(client, path, cursor):
+    text, position = "", {}
+    while True:
+        page = await call(client, "read_file", path=path, **position)
+        text += page["content"]
+        if not page["truncated"]:
+            return text
+        position = {cursor: page[f"next_{cursor}"]}
+
+
+async def commands_keep_their_state_in_both_protocol_eras():
+    async with connect("legacy") as client:
+        ran = await call(client, "exec", command="cd /tmp; export A=1; cat; echo no >&2; exit 3", stdin="日")
+        assert (ran["exit_code"], ran["stdout"], ran["stderr"], ran["cwd"]) == (3, "日", "no\n", "/tmp")
+    async with connect() as client:
+        assert await shell(client, "echo $A $PWD") == "1 /tmp\n"
+        assert await shell(client, "echo $A $PWD", session="other", cwd="/etc") == "/etc\n"
+        ran = await call(client, "exec", command="echo begun; sleep 99", timeout=1.5)
+        assert (ran["exit_code"], ran["timed_out"], ran["stdout"]) == (124, True, "begun\n")
+        assert "/absent" in await refusal(client, "exec", command="true", cwd="/absent")
+        assert "above zero" in await refusal(client, "exec", command="true", timeout=-1)
+        assert "`command`" in await refusal(client, "exec")
+
+
+async def cancelling_a_call_kills_its_command():
+    async with connect() as client:
+        running = asyncio.create_task(client.call_tool("exec", {"command": "setsid sleep 731 & sleep 732"}))
+        await until(client, "[ $(ps | grep -c 'sleep 73[12]') = 2 ]")
+        running.cancel()
+        await until(client, "! ps | grep 'sleep 73[12]'")
+
+
+async def output_that_is_cut_stays_readable_within_bounds():
+    async with connect() as client:
+        whole = "".join(f"{number}\n" for number in range(1, 30_001))
+        ran = await call(client, "exec", command="seq 30000; echo short >&2")
+        assert (ran["truncated"], ran["stdout_bytes"], ran["stderr"]) == (True, len(whole), "short\n")
+        start, note, end = ran["stdout"].replace("[", "]").split("]")
+        assert whole.startswith(start) and whole.endswith(end) and ran["stdout_file"] in note
+        assert await whole_file(client, ran["stdout_file"], "offset") == whole
+        flood = await call(client, "exec", command="head -c 9000000 /dev/zero >&2")
+        assert int(await shell(client, f"wc -c <{flood['stderr_file']}")) in range(4 << 20, (4 << 20) + 99)
+        for _ in range(9):
+            await call(client, "exec", command="seq 30000")
+        assert (await call(client, "list_dir", path=str(Path(ran["stdout_file"]).parent)))["total"] == 8
+        await call(client, "exec", command="cat /dev/zero >/tmp/fill")
+        assert "could not be saved" in (await call(client, "exec", command="seq 300000"))["stdout"]
+
+
+async def files_are_written_edited_listed_and_paged():
+    async with connect() as client:
+        await shell(client, r"cd /tmp; printf 'a\r\n\377 one two three' >raw; chmod 751 raw")
+        edits = [{"old_string": word, "new_string": word.upper()} for word in ("one", "two", "three")]
+        await asyncio.gather(*(call(client, "edit_file", path="raw", **edit) for edit in edits))
+        check = r"printf 'a\r\n\377 ONE TWO THREE' | cmp - raw && stat -c %a raw"
+        assert await shell(client, check) == "751\n"
+        assert "more than once" in await refusal(
+            client, "edit_file", path="raw", old_string="T", new_string=""
+        )
+        assert (await call(client, "read_file", path="raw"))["lossy"]
+
+        line = "日本語😀" * 9000
+        assert (await call(client, "write_file", path="new/line", content=line))["path"] == "/tmp/new/line"
+        assert await whole_file(client, "new/line", "byte_offset") == line
+        await call(client, "write_file", path="~/lines", content="1\n2\n3\n4\n")
+        page = await call(client, "read_file", path="/root/lines", offset=2, limit=2)
+        assert (page["content"], page["next_offset"], page["next_byte_offset"]) == ("2\n3\n", 4, 6)
+        assert "before line 9" in await refusal(client, "read_file", path="~/lines", offset=9)
+        assert "folder" in await refusal(client, "read_file", path="new")
+
+        await shell(client, "cd new; seq 1500 | xargs touch")
+        first = await call(client, "list_dir")
+        rest = await call(client, "list_dir", offset=first["next_offset"])
+        assert len({entry["name"] for entry in first["entries"] + rest["entries"]}) == first["total"] == 1501
+        assert rest["entries"][-1] == {"name": "line", "kind": "file", "size": len(line.encode())}
+
+
+async def jobs_outlive_the_server():
+    async with connect() as client:
+        asker = (await call(client, "job_start", command='read -r it; seq 20000; echo "$it"; exit 7'))["id"]
+        sleeper = (await call(client, "job_start", command="sleep 733"))["id"]
+    async with connect() as client:
+        assert {job["id"] for job in (await call(client, "job_list"))["jobs"]} == {asker, sleeper}
+        assert (await call(client, "job_wait", id=asker, timeout=0.1))["running"]
+        await call(client, "job_send", id=asker, text="last\n")
+        assert (await call(client, "job_wait", id=asker))["exit_code"] == 7
+        latest = await call(client, "job_logs", id=asker)
+        assert latest["output"].endswith("20000\nlast\n") and latest["next_offset"] == latest["log_bytes"]
+        text = ""
+        while len(text) < latest["log_bytes"]:
+            text += (await call(client, "job_logs", id=asker, offset=len(text)))["output"]
+        assert text.split() == [*map(str, range(1, 20_001)), "last"]
+        assert not (await call(client, "job_kill", id=sleeper))["running"]
+        assert "job_list" in await refusal(client, "job_logs", id="absent")
+
+
+async def no_tool_reaches_the_host():
+    mine = Path("mine").absolute()
+    mine.write_text("host")
+    async with connect() as client:
+        assert "No such file" in await refusal(client, "read_file", path=str(mine))
+        await call(client, "write_file", path=str(mine), content="sandbox")
+        assert "`image`" in await refusal(client, "exec", command="true", image="another")
+    assert mine.read_text() == "host"
+
+
+async def mended_settings_work_without_a_restart():
+    config = Path(os.environ["SANDBOX_HOME"], "config.yaml")
+    good = config.read_text()
+    config.write_text(good + "  timeout: soon\n")
+    async with connect() as client:
+        assert "config.yaml" in await refusal(client, "exec", command="true")
+        config.write_text(good)
+        assert await shell(client, "echo hi") == "hi\n"
+
+
+async def without_an_engine():
+    async with connect() as client:
+        tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+        jobs = {f"job_{verb}" for verb in ("start", "list", "logs", "wait", "send", "kill")}
+        assert set(tools) == {"exec", "read_file", "write_file", "edit_file", "list_dir", *jobs}
+        assert all(tool.description and tool.output_schema for tool in tools.values())
+        schema = tools["exec"].input_schema
+        types = {name: argument["type"] for name, argument in schema["properties"].items()}
+        assert types == dict.fromkeys(["command", "cwd", "session", "stdin"], "string") | {
+            "timeout": "number"
+        }
+        assert schema["required"] == ["command"]
+        said = await refusal(client, "exec", command="true")
+        assert "could not be opened" in said and "no-engine.sock" in said, said
+
+
+asyncio.run(globals()[sys.argv[2]]())

@@ -1,0 +1,44 @@
+//! `sandbox mcp`, as the official Python client sees it. Each test is a function in `client.py`.
+
+use sandbox_tests::{Expect, Home, Image, Must, Run, needs, sandbox_binary};
+
+fn run(home: &Home, scenario: &str) {
+    let mut python = home.command(needs::MCP_CLIENT.program("python").must());
+    python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mcp/client.py"));
+    python.arg(sandbox_binary()).arg(scenario).run().succeeds();
+}
+
+macro_rules! with_an_engine {
+    ($($scenario:ident),* $(,)?) => {$(
+        #[test]
+        #[ignore = "needs an engine and the Python MCP client"]
+        fn $scenario() {
+            let home = Home::with_engine();
+            home.write("config.yaml", format!("terminal:\n  docker_image: {}\n", home.image(Image::BusyBox)));
+            run(&home, stringify!($scenario));
+        }
+    )*};
+}
+
+with_an_engine![
+    commands_keep_their_state_in_both_protocol_eras,
+    cancelling_a_call_kills_its_command,
+    output_that_is_cut_stays_readable_within_bounds,
+    files_are_written_edited_listed_and_paged,
+    jobs_outlive_the_server,
+    no_tool_reaches_the_host,
+    mended_settings_work_without_a_restart,
+];
+
+#[test]
+#[ignore = "needs the Python MCP client"]
+fn without_an_engine_the_tools_are_listed_and_say_what_to_do() {
+    let home = Home::without_engine();
+    home.write("config.yaml", "terminal:\n  backend: docker\n");
+    run(&home, "without_an_engine");
+}
+
+#[test]
+fn a_client_that_leaves_at_once_is_no_failure() {
+    assert_eq!(Home::without_engine().sandbox(["mcp"]).run().succeeds().stdout, "");
+}
