@@ -1,0 +1,101 @@
+use std::fmt::Write;
+use std::thread;
+use std::time::Duration;
+
+use sandbox_rig::{Result, find_program, needs};
+
+use super::Group;
+use crate::bench::Bench;
+use crate::library::Library;
+use crate::peer::Peer;
+use crate::process;
+use crate::table::Row;
+use crate::table::Target::{AtMostTimes, TimesFaster};
+use crate::timing::{race, time};
+
+pub const GROUP: Group = Group {
+    name: "commands",
+    title: "Warm commands",
+    method: "\
+Each runs `true`, with shell state kept. An agent pauses between commands, so the rows with a gap wait
+20 ms before each run, untimed, on both sides. Hermes Agent 0.19.0 is `DockerEnvironment.execute` on the
+same image. SWE-ReX 1.4.0 is a shell session in its own process, with no container. `bash -c true` runs
+on the host. `docker exec` enters the sandbox's own container, and starts no shell.",
+    needs: &[needs::HERMES, needs::SWE_REX],
+    run,
+};
+
+const HERMES: &str = "Hermes Agent";
+const BASH: &str = "`bash -c true`";
+
+fn run(bench: &Bench) -> Result<Vec<Row>> {
+    let (empty, loaded) = (Library::open(bench, "empty")?, Library::open(bench, "loaded")?);
+    loaded.execute(&shell_functions(200_000))?;
+    loaded.execute("declare -F tool_0")?;
+    let (mut hermes, mut swe_rex) = (Peer::hermes(bench)?, Peer::swe_rex(bench)?);
+    let bash = find_program("bash").ok_or("this machine has no bash")?;
+    let time_bash = || process::time(bench.scratch.command(&bash).args(["-c", "true"]));
+    let time_true = |library: &Library| time(|| library.execute("true"));
+    let (rounds, many, few) = (bench.size(10, 1), bench.size(30, 3), bench.size(3, 1));
+
+    let [ours, hermes_time, swe_rex_time, bare] = race(
+        rounds,
+        [
+            (many, &mut || time_true(&empty)),
+            (few, &mut || hermes.time_true()),
+            (few, &mut || swe_rex.time_true()),
+            (many, &mut || time_bash()),
+        ],
+    )?;
+    let [ours_after_gap, loaded_after_gap, hermes_after_gap, bare_after_gap] = race(
+        rounds,
+        [
+            (many / 2, &mut || after_gap(|| time_true(&empty))),
+            (many / 2, &mut || after_gap(|| time_true(&loaded))),
+            (few, &mut || after_gap(|| hermes.time_true())),
+            (many / 2, &mut || after_gap(time_bash)),
+        ],
+    )?;
+    let (gap, no_gap) = ("library, after a gap", "library, back to back");
+    let functions = "library, after a gap, with 200 KB of shell functions";
+    Ok(vec![
+        Row::times(gap, ours_after_gap, (HERMES, hermes_after_gap), &[TimesFaster(50.0)]),
+        Row::times(gap, ours_after_gap, (BASH, bare_after_gap), &[AtMostTimes(1.2)]),
+        Row::times(no_gap, ours, (HERMES, hermes_time), &[TimesFaster(30.0)]),
+        Row::times(no_gap, ours, ("SWE-ReX", swe_rex_time), &[]),
+        Row::times(no_gap, ours, (BASH, bare), &[AtMostTimes(2.0)]),
+        Row::times(functions, loaded_after_gap, ("with none", ours_after_gap), &[AtMostTimes(3.0)]),
+        whole_process(bench)?,
+    ])
+}
+
+/// `sandbox exec true` beside `docker exec`.
+pub fn whole_process(bench: &Bench) -> Result<Row> {
+    let container = bench.container()?;
+    let [ours, theirs] = race(
+        bench.size(10, 1),
+        [
+            (bench.size(20, 3), &mut || process::time(&mut bench.sandbox(["exec", "true"]))),
+            (bench.size(5, 1), &mut || process::time(&mut bench.docker(["exec", &container, "true"]))),
+        ],
+    )?;
+    let targets = [TimesFaster(10.0), TimesFaster(15.0)];
+    Ok(Row::times("`sandbox exec true`, whole process", ours, ("`docker exec`", theirs), &targets))
+}
+
+fn after_gap(work: impl FnOnce() -> Result<Duration>) -> Result<Duration> {
+    thread::sleep(Duration::from_millis(20));
+    work()
+}
+
+/// Functions of the size and kind that nvm and conda define.
+fn shell_functions(length: usize) -> String {
+    let branch = r#"if [ -n "${1-}" ] && [ "$1" != "$mode" ]; then case "$1" in -*) printf '%s\n' "${1#-}" >&2 ;;
+        *) mode="$(basename "$1")" ;; esac; shift; fi
+"#;
+    let body = branch.repeat(12);
+    (0..length.div_ceil(body.len())).fold(String::new(), |mut script, number| {
+        let _ = writeln!(script, "tool_{number}() {{ local mode={number}\n{body}}}");
+        script
+    })
+}

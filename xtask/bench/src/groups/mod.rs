@@ -1,0 +1,37 @@
+//! Each group is one file here, one line below, and one section of `docs/performance.md`.
+
+mod commands;
+mod crowd;
+mod files;
+mod guest;
+mod jobs;
+mod open;
+mod stream;
+
+use sandbox_rig::{Need, Result};
+
+use crate::bench::Bench;
+use crate::table::Row;
+
+pub const ALL: &[Group] = &[
+    commands::GROUP,
+    open::GROUP,
+    stream::GROUP,
+    guest::GROUP,
+    jobs::GROUP,
+    files::GROUP,
+    // The engine is busy for a while after this one.
+    crowd::GROUP,
+];
+
+pub struct Group {
+    /// What the command line calls it.
+    pub name: &'static str,
+    /// The heading of its section.
+    pub title: &'static str,
+    /// How it measures, as a paragraph of that section.
+    pub method: &'static str,
+    pub needs: &'static [Need],
+    /// Measures, in a home of its own. A wrong result is an error, never a figure.
+    pub run: fn(&Bench) -> Result<Vec<Row>>,
+}
