@@ -13,7 +13,7 @@ use sandbox_rig::{Result, Run};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 /// A program that prints nothing for this long has hung. Even a build reports more often.
-const SILENCE: Duration = Duration::from_secs(600);
+const SILENCE: Duration = Duration::from_mins(10);
 const TICK: Duration = Duration::from_millis(50);
 
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);

@@ -64,7 +64,7 @@ fn pull<'a>(stage: &'a Stage, image: &'a str) -> Result<Option<Pulled<'a>>> {
         return Err("a private engine has no network".into());
     }
     println!("Pulling {image}");
-    engine.docker(["pull", "--quiet", image]).start()?.finish_within(Duration::from_secs(300))?.checked()?;
+    engine.docker(["pull", "--quiet", image]).start()?.finish_within(Duration::from_mins(5))?.checked()?;
     Ok(Some(Pulled(engine, image)))
 }
 

@@ -127,7 +127,7 @@ impl<'a> Image<'a> {
 fn pack_debian(archive: &Path) -> Result<()> {
     let program = find_program("mmdebstrap").ok_or("the Debian test image needs the package mmdebstrap")?;
     let packing = Command::new(program).arg("--quiet").args(DEBIAN).arg(archive).start()?;
-    packing.finish_within(Duration::from_secs(900))?.checked()?;
+    packing.finish_within(Duration::from_mins(15))?.checked()?;
     Ok(())
 }
 

@@ -109,7 +109,7 @@ fn make_conda(folder: &Path, packages: &[&str]) -> Result<()> {
 }
 
 fn install(command: &mut Command) -> Result<()> {
-    command.start()?.finish_within(Duration::from_secs(900))?.checked().map(drop)
+    command.start()?.finish_within(Duration::from_mins(15))?.checked().map(drop)
 }
 
 #[expect(clippy::print_stderr, reason = "nothing is installed unannounced")]
