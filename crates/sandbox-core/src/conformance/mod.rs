@@ -65,7 +65,7 @@ const TOGETHER: &[&[Case]] = &[
     ports::CASES,
 ];
 /// These would disturb others, and the last of them removes the sandbox.
-const ALONE: &[&[Case]] = &[limits::CASES, lifecycle::CASES];
+const ALONE: &[&[Case]] = &[sessions::CROWDED, limits::CASES, lifecycle::CASES];
 const CASE_LIMIT: Duration = Duration::from_secs(120);
 
 struct Case {

@@ -7,7 +7,6 @@ use super::{Case, Trial};
 use crate::{ErrorKind, NoticeKind};
 
 pub(super) const CASES: &[Case] = cases![
-    sixteen_commands_run_at_once_and_all_changes_are_kept,
     a_slow_command_does_not_undo_a_quick_one,
     the_directory_and_exports_are_kept,
     another_handle_sees_the_same_session,
@@ -23,6 +22,9 @@ pub(super) const CASES: &[Case] = cases![
     a_deleted_directory_gives_way_to_its_parent,
     noisy_and_broken_init_files_spoil_nothing,
 ];
+
+/// With the plain driver, these take most of the usual limit of processes.
+pub(super) const CROWDED: &[Case] = cases![sixteen_commands_run_at_once_and_all_changes_are_kept];
 
 async fn the_directory_and_exports_are_kept(trial: &Trial<'_>) -> Verdict {
     let (path, word) = (trial.path("it's a folder"), trial.word("it's a folder"));
@@ -71,7 +73,8 @@ async fn an_environment_can_be_activated_and_deactivated(trial: &Trial<'_>) -> V
 
 async fn a_failed_command_keeps_its_changes(trial: &Trial<'_>) -> Verdict {
     trial.run("cd /dev; export B=1; exit 3").await?.gives(3, "", "")?;
-    trial.run("echo $PWD $B").await?.prints("/dev 1\n")
+    trial.run("export C=2; exit 143").await?.gives(143, "", "")?;
+    trial.run("echo $PWD $B $C").await?.prints("/dev 1 2\n")
 }
 
 async fn strict_options_last_for_one_command(trial: &Trial<'_>) -> Verdict {
@@ -139,6 +142,7 @@ async fn exec_and_signals_leave_the_last_good_state(trial: &Trial<'_>) -> Verdic
     trial.run("cd /dev; export GOOD=1").await?.prints("")?;
     trial.run("cd /; export GOOD=2; exec sh -c 'echo replaced; exit 4'").await?.gives(4, "replaced\n", "")?;
     trial.run("cd /; export GOOD=3; kill -9 $$").await?.gives(137, "", "")?;
+    trial.run("cd /; export GOOD=4; kill $$; sleep 1").await?.gives(143, "", "")?;
     trial.run("echo $PWD $GOOD").await?.prints("/dev 1\n")
 }
 

@@ -10,6 +10,6 @@ mod serve;
 
 pub use binary::Binary;
 pub use doorbell::Doorbell;
-pub(crate) use install::install_and_connect;
+pub(crate) use install::{ENTER_RUNTIME_DIR, install_and_connect};
 pub use link::Link;
 pub use serve::Serve;

@@ -6,7 +6,7 @@ __sandbox_save() {
     __sandbox_status=$?
     builtin set +eux
     [[ $__sandbox_saved || $BASH_SUBSHELL != 0 ]] && return
-    __sandbox_saved=1
+    __sandbox_saved=1 __sandbox_meant=${1-$__sandbox_status}
     builtin trap '' XFSZ
     # A directory that was moved has a new name; one that was removed keeps its old.
     if ! [[ $PWD == /* && $PWD -ef . ]]; then
@@ -25,7 +25,7 @@ __sandbox_save() {
 __sandbox_write() {
     builtin unset -v __sandbox_command __sandbox_drop_locals
     builtin unset -f exit __sandbox_{report,resume,enter,save,write,options}
-    builtin printf '%s\0' report cwd "$PWD" value 1:__sandbox_cwd "$PWD" statements 2:
+    builtin printf '%s\0' report status "$__sandbox_meant" report cwd "$PWD" value 1:__sandbox_cwd "$PWD" statements 2:
     builtin declare -p
     builtin printf '%s\0' '' functions 3:
     builtin declare -F
@@ -64,7 +64,7 @@ __sandbox_options() {
 
 # A command may replace the EXIT trap with its own, so `exit` saves as well.
 exit() {
-    { __sandbox_save; } >/dev/null 2>&1
+    { __sandbox_save "$@"; } >/dev/null 2>&1
     builtin exit "${@-$__sandbox_status}"
 }
 

@@ -26,6 +26,7 @@ use sandbox_guest::wire::{Run, StateUse};
 use secrecy::{ExposeSecret, SecretString};
 
 pub(crate) use reports::Reports;
+pub(crate) use wrapper::without_comments;
 
 use crate::command::Stdin;
 use crate::identity::random;

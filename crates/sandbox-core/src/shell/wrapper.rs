@@ -41,7 +41,7 @@ fn both(bash: &str, sh: &str, postlude: &str) -> [Shell; 2] {
     ]
 }
 
-pub(super) fn without_comments(script: &str) -> String {
+pub(crate) fn without_comments(script: &str) -> String {
     let lines = script.lines().map(str::trim_start).filter(|line| !line.is_empty() && !line.starts_with('#'));
     lines.flat_map(|line| [line, "\n"]).collect()
 }

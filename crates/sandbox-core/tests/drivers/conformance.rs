@@ -1,10 +1,14 @@
 use sandbox_core::DriverChoice;
 use sandbox_core::conformance::Suite;
 
+use crate::buffering::buffered;
 use crate::host::Host;
+#[cfg(target_os = "linux")]
+use crate::transport::{intercept, through};
 
 async fn conforms(host: &Host, driver: DriverChoice) {
-    let report = Suite::new(host, host.spec(driver)).run().await;
+    let report =
+        Suite::new(host, host.spec(driver)).only(std::env::var("ONLY").unwrap_or_default()).run().await;
     assert!(report.is_success(), "{report}");
     eprintln!("{report}");
 }
@@ -13,4 +17,55 @@ async fn conforms(host: &Host, driver: DriverChoice) {
 #[tokio::test]
 async fn the_guest_driver_conforms() {
     conforms(&Host::new(), DriverChoice::Guest).await;
+}
+
+#[tokio::test]
+async fn the_plain_driver_conforms() {
+    conforms(&Host::new(), DriverChoice::Plain).await;
+}
+
+#[tokio::test]
+async fn the_plain_driver_conforms_over_a_buffered_transport() {
+    conforms(&buffered(), DriverChoice::Auto).await;
+}
+
+/// A host whose `PATH` is one folder, which `script` fills.
+fn with_tools(script: &str) -> Host {
+    let mut host = Host::new();
+    let folder = host.root().join("bin");
+    std::fs::create_dir(&folder).unwrap();
+    let filled = std::process::Command::new("sh").args(["-ec", script]).current_dir(&folder).status();
+    assert!(filled.unwrap().success());
+    host.path = folder.to_str().unwrap().to_owned();
+    host
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+#[ignore = "needs busybox"]
+async fn the_plain_driver_conforms_with_only_busybox() {
+    conforms(&with_tools(r#""$(command -v busybox)" --install -s ."#), DriverChoice::Plain).await;
+}
+
+/// As on macOS, `sh` is bash, `dd` has no `iflag`, and there is neither `setsid` nor /proc. This
+/// system's `ps` cannot do without /proc, so it gets a view of its own.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+#[ignore = "needs root, unshare, ps and perl"]
+async fn the_plain_driver_conforms_without_proc() {
+    let mut host = with_tools(
+        r#"ln -s /bin/bash sh
+        for tool in bash cat env grep ln mkdir mkfifo mv perl rm sleep tail; do ln -s "$(command -v $tool)" .; done
+        printf '#!/bin/sh\ncase $* in *iflag*) exit 1; esac; exec /bin/dd "$@"' >dd
+        printf '#!/bin/sh\nexec /usr/bin/unshare --mount-proc /bin/ps "$@"' >ps
+        chmod +x dd ps"#,
+    );
+    let hide = r#"exec /usr/bin/unshare -m /bin/sh -c '/bin/mount -t tmpfs none /proc && exec "$@"' sh "$@""#;
+    intercept(&mut host, move |_, request| Ok(through(hide, &request)));
+    let profile = host.root().join("profile");
+    std::fs::write(&profile, format!("PATH={}:$PATH", host.path)).unwrap();
+    let mut spec = host.spec(DriverChoice::Plain);
+    spec.shell_init_files = vec![profile.to_str().unwrap().to_owned()];
+    let report = Suite::new(&host, spec).only(std::env::var("ONLY").unwrap_or_default()).run().await;
+    assert!(report.is_success(), "{report}");
 }

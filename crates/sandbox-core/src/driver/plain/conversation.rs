@@ -1,0 +1,365 @@
+//! The host's side of one supervisor, from its greeting to the commit of the shell's state.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use sandbox_guest::state::{Dump, State};
+use sandbox_guest::wire::{Channel, Ending, Exit, Failure, FailureKind, Run};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken as Flag;
+
+use super::request::{self, MOST_STATE, Reason};
+use super::sections::{Part, Sections};
+use super::store::{self, Loaded};
+use super::{ANSWER_LIMIT, PlainDriver, TIMER_SLACK, outcome_unknown, silence};
+use crate::driver::Stop;
+use crate::exchange::{Ends, Piece};
+use crate::identity::random;
+use crate::process::{Writer, last_words};
+use crate::{Environment, Error, ErrorKind, NoticeKind, Process, ProcessControl, Result};
+
+/// How much is kept of what is neither output nor state.
+const MOST_NOISE: usize = 4096;
+/// How long a process that has given up may take to say why.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+/// How long a `kill` message has, which may be stuck behind input that the command does not read.
+const KILL_MESSAGE: Duration = Duration::from_secs(1);
+
+pub(super) struct Conversation {
+    /// Gone once a buffered transport has been given all.
+    stdin: Option<Writer>,
+    stdout: Sections,
+    stderr: Sections,
+    control: Box<dyn ProcessControl>,
+}
+
+/// What the parts of a conversation tell each other.
+#[derive(Default)]
+struct Flags {
+    kill: Flag,
+    stdout_ended: Flag,
+    stderr_ended: Flag,
+}
+
+/// What came after the output.
+struct Trailer {
+    exit: Exit,
+    /// The state to commit, if the shell left one and ended by itself.
+    state: Option<State>,
+    /// Whether the supervisor's helpers lived to the end.
+    is_intact: bool,
+}
+
+enum Opening {
+    Running(Loaded),
+    Refused(FailureKind),
+    /// The supervisor gave up before the command.
+    Failed,
+    Lost,
+}
+
+impl Conversation {
+    /// Starts a supervisor. Over a stream, it also waits for its greeting.
+    pub(super) async fn begin(environment: &dyn Environment) -> Result<Self> {
+        let (description, mark) = (environment.describe(), format!("{:016x}", random()));
+        let begin = async {
+            let Process { stdin, stdout, stderr, control } =
+                environment.spawn(request::bootstrap(&description, &mark)).await?;
+            let (mut stdout, mut stderr) = (Sections::new(stdout, &mark), Sections::new(stderr, &mark));
+            if !description.capabilities.buffered {
+                greeting(&mut stdout, &mut stderr).await?;
+            }
+            Ok(Self { stdin: Some(stdin), stdout, stderr, control })
+        };
+        timeout(ANSWER_LIMIT, begin).await.map_err(|_| silence())?.map_err(Error::before_start)
+    }
+
+    /// Runs the command. `gathered` is all its input, where the transport is buffered.
+    pub(super) async fn carry(
+        mut self,
+        driver: &PlainDriver,
+        run: &Run,
+        gathered: Option<&[Vec<u8>]>,
+        ends: &mut Ends,
+    ) -> Result<Exit, Stop> {
+        let (flags, output, mut wishes) = (Flags::default(), ends.output.clone(), ends.wishes.clone());
+        let steer = async {
+            let limit = run.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
+            let reason = tokio::select! {
+                Ok(_) = wishes.wait_for(|wishes| wishes.interrupt) => Reason::Killed,
+                () = output.closed() => Reason::Killed,
+                () = driver.closed.cancelled() => Reason::Killed,
+                () = tokio::time::sleep(limit.saturating_add(TIMER_SLACK)) => Reason::Timeout,
+            };
+            if reason == Reason::Killed && gathered.is_none() {
+                flags.kill.cancel();
+                tokio::time::sleep(KILL_MESSAGE).await;
+            }
+            driver.end_from_outside(&run.id, reason, || output.capacity() == 0 && !output.is_closed()).await
+        };
+        let (loaded, trailer) = tokio::select! {
+            ended = self.converse(run, gathered, ends, &flags) => ended?,
+            error = steer => {
+                let _ = timeout(LAST_WORDS, self.control.kill()).await;
+                return Err(error.into());
+            }
+        };
+        let notices = &driver.place.notices;
+        if !trailer.is_intact {
+            let message = "a `cat` or `tail` of the plain driver's was killed, so some of a command's \
+                           output or changes to the shell may be lost";
+            notices.push(NoticeKind::Shell, message);
+        }
+        let session = run.state.save.as_ref().zip(trailer.state.as_ref());
+        if let Some(text) =
+            session.and_then(|(name, state)| store::commit(name, &loaded, state, &run.state.ignore))
+            && let Err(why) = self.commit(driver, &run.id, &text).await
+        {
+            notices.push(NoticeKind::Shell, format!("a command's changes to the shell were not kept: {why}"));
+        }
+        if let Some(stdin) = &mut self.stdin {
+            let _ = timeout(LAST_WORDS, stdin.shutdown()).await;
+        }
+        Ok(trailer.exit)
+    }
+
+    async fn converse(
+        &mut self,
+        run: &Run,
+        gathered: Option<&[Vec<u8>]>,
+        ends: &mut Ends,
+        flags: &Flags,
+    ) -> Result<(Loaded, Trailer), Stop> {
+        let Self { stdin, stdout, stderr, control } = self;
+        let (output, mut complaint) = (ends.output.clone(), String::new());
+        let ended = {
+            let mut errors = pin!(async {
+                let noise = stderr.body(MOST_NOISE).await;
+                complaint = last_words(&noise.bytes);
+                let heading = pass_on(stderr, Channel::Error, &output).await;
+                flags.stderr_ended.cancel();
+                // Background noise that nobody read would hold up a transport's other stream.
+                if heading.as_deref() == Some("end") {
+                    stderr.body(MOST_NOISE).await;
+                }
+                heading
+            });
+            let mut main = pin!(async {
+                let open = async { tokio::join!(send_request(stdin, run, gathered), opening(stdout)).1 };
+                let limit = if gathered.is_some() { Duration::MAX } else { ANSWER_LIMIT };
+                let loaded = match timeout(limit, open).await.unwrap_or(Opening::Lost) {
+                    Opening::Running(loaded) => loaded,
+                    other => return Err(other),
+                };
+                ends.announce_start(None);
+                let send = async { Ok(send_input(stdin, &mut ends.input, flags).await) };
+                let receive = async { trailer(stdout, &output, flags).await.ok_or(Opening::Lost) };
+                Ok((loaded, tokio::try_join!(send, receive)?.1))
+            });
+            let (ended, heading) = tokio::select! {
+                ended = &mut main => {
+                    let patience = match ended {
+                        Ok(_) => Duration::MAX,
+                        Err(Opening::Refused(_)) => Duration::ZERO,
+                        Err(_) => LAST_WORDS,
+                    };
+                    (ended, timeout(patience, errors).await.ok().flatten())
+                }
+                heading = &mut errors => (main.await, heading),
+            };
+            ended.map(|(loaded, trailer)| (loaded, trailer, heading))
+        };
+        match ended {
+            Ok((loaded, trailer, Some(heading))) => {
+                Ok((loaded, Trailer { is_intact: trailer.is_intact && heading == "end", ..trailer }))
+            }
+            Err(Opening::Refused(kind)) => Err(Stop::Refused(Failure::new(kind, "no shell is on the PATH"))),
+            Err(Opening::Failed) => Err(not_started(&complaint)),
+            _ => {
+                // The end of its input makes a supervisor that still lives end the command.
+                *stdin = None;
+                Err(match timeout(LAST_WORDS, control.wait()).await {
+                    Ok(Err(error)) if error.kind() == ErrorKind::OutcomeUnknown => error,
+                    Ok(Err(error)) => outcome_unknown(error.message()),
+                    _ => outcome_unknown("the shell that watched over it was lost"),
+                }
+                .into())
+            }
+        }
+    }
+
+    /// Fails with the reason in words.
+    async fn commit(&mut self, driver: &PlainDriver, id: &str, text: &[u8]) -> Result<(), String> {
+        let Some(stdin) = &mut self.stdin else {
+            let done =
+                driver.run_aside(&request::program(id, text)).await.map_err(|error| error.to_string())?;
+            return if done.status == 0 { Ok(()) } else { Err(done.complaint()) };
+        };
+        let keep = async {
+            send(stdin, &request::frame("keep", &request::whole(text))).await;
+            self.stdout.body(MOST_NOISE).await
+        };
+        let answer = timeout(ANSWER_LIMIT, keep).await.map_err(|_| silence().to_string())?;
+        match answer.next.as_deref() {
+            Some("kept 0") => Ok(()),
+            Some(_) => Err(last_words(&answer.bytes)),
+            None => Err("the sandbox was lost".to_owned()),
+        }
+    }
+}
+
+async fn greeting(stdout: &mut Sections, stderr: &mut Sections) -> Result<()> {
+    let mut noise = Vec::new();
+    let greeted = {
+        // Not `body`, which would lose what it has read when it is dropped.
+        let mut listen = pin!(async {
+            while let Some(Part::Bytes(bytes)) = stderr.next().await {
+                noise.drain(..noise.len().saturating_sub(MOST_NOISE));
+                noise.extend(bytes);
+            }
+        });
+        let mut hello = pin!(stdout.body(MOST_NOISE));
+        tokio::select! {
+            body = &mut hello => {
+                if body.next.is_none() {
+                    let _ = timeout(LAST_WORDS, listen).await;
+                }
+                body
+            }
+            () = &mut listen => hello.await,
+        }
+    };
+    if greeted.next.is_some() {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::NotRunning, "cannot start `sh` in the sandbox")
+        .with_detail(&last_words(&[greeted.bytes, noise].concat()))
+        .with_hint("run `sandbox doctor`"))
+}
+
+/// A process that has stopped reading explains itself through its output.
+async fn send(stdin: &mut Writer, bytes: &[u8]) {
+    if stdin.write_all(bytes).await.is_ok() {
+        let _ = stdin.flush().await;
+    }
+}
+
+async fn send_request(stdin: &mut Option<Writer>, run: &Run, gathered: Option<&[Vec<u8>]>) {
+    let Some(writer) = stdin else { return };
+    send(writer, &request::supervise(run, gathered.is_some())).await;
+    if let Some(chunks) = gathered {
+        for chunk in chunks {
+            send(writer, &request::frame("input", chunk)).await;
+        }
+        send(writer, b"close\n").await;
+        let _ = writer.shutdown().await;
+        *stdin = None;
+    }
+}
+
+/// Passes on input and a wish to kill, until all output has come.
+async fn send_input(stdin: &mut Option<Writer>, input: &mut mpsc::Receiver<Vec<u8>>, flags: &Flags) {
+    let Some(stdin) = stdin else { return };
+    let (mut is_open, mut is_killed) = (true, false);
+    loop {
+        let message = tokio::select! {
+            biased;
+            _ = async { tokio::join!(flags.stdout_ended.cancelled(), flags.stderr_ended.cancelled()) } => break,
+            () = flags.kill.cancelled(), if !is_killed => {
+                is_killed = true;
+                b"kill\n".to_vec()
+            }
+            chunk = input.recv(), if is_open => {
+                is_open = chunk.is_some();
+                chunk.map_or(b"close\n".to_vec(), |chunk| request::frame("input", &chunk))
+            }
+        };
+        send(stdin, &message).await;
+    }
+    input.close();
+    send(stdin, b"seen\n").await;
+}
+
+async fn opening(stdout: &mut Sections) -> Opening {
+    let (mut loaded, mut heading) = (Loaded::default(), stdout.body(MOST_NOISE).await.next);
+    if heading.as_deref() == Some("hello") {
+        heading = stdout.body(MOST_NOISE).await.next;
+    }
+    if let Some(folder) = heading.as_deref().and_then(|line| line.strip_prefix("state ")).map(str::to_owned) {
+        // Room for the comments, and for the changes of several commands.
+        let body = stdout.body(MOST_STATE * 4).await;
+        (loaded, heading) = (Loaded { folder, state: store::parse(&body.bytes) }, body.next);
+    }
+    match heading.as_deref() {
+        Some("run") => Opening::Running(loaded),
+        Some("refused session") => Opening::Refused(FailureKind::NoSession),
+        Some("refused shell") => Opening::Refused(FailureKind::NoShell),
+        Some("failed") => Opening::Failed,
+        _ => Opening::Lost,
+    }
+}
+
+/// Gives the caller the output up to the next heading, and returns that.
+async fn pass_on(from: &mut Sections, channel: Channel, output: &mpsc::Sender<Piece>) -> Option<String> {
+    loop {
+        match from.next().await? {
+            Part::Heading(heading) => return Some(heading),
+            // With the caller gone, reading goes on until the command has been ended.
+            Part::Bytes(bytes) => drop(output.send(Piece::Data(channel, bytes)).await),
+        }
+    }
+}
+
+async fn trailer(stdout: &mut Sections, output: &mpsc::Sender<Piece>, flags: &Flags) -> Option<Trailer> {
+    let mut heading = pass_on(stdout, Channel::Main, output).await?;
+    flags.stdout_ended.cancel();
+    let has_all_output = heading == "end";
+    if has_all_output {
+        heading = stdout.body(MOST_NOISE).await.next?;
+    }
+    let mut exit = parse_exit(&heading)?;
+    // A dump that was too large has lost its start, and its heading with it.
+    let mut body = stdout.body(MOST_NOISE).await;
+    let mut dump = Dump::default();
+    exit.state_too_large = !body.bytes.is_empty();
+    if body.next.as_deref() == Some("dump") {
+        body = stdout.body(MOST_STATE).await;
+        dump = Dump::parse(&body.bytes);
+    }
+    let is_intact = body.next?.strip_prefix("done ")? == "0" && has_all_output;
+    exit.reports = dump.reports;
+    let state =
+        dump.state.filter(|_| body.is_whole && exit.ending == Ending::ByItself && !was_signalled(&exit));
+    Some(Trailer { exit, state, is_intact })
+}
+
+fn parse_exit(heading: &str) -> Option<Exit> {
+    let ["exit", status, ending, survivors] = *heading.split(' ').collect::<Vec<_>>() else { return None };
+    let ending = match ending {
+        "timeout" => Ending::TimedOut,
+        "killed" => Ending::Killed,
+        _ => Ending::ByItself,
+    };
+    // The Korn shells give 256 + n after signal n.
+    let status =
+        status.parse().ok().map(|status: i32| if status > 255 { 128 + status % 128 } else { status })?;
+    Some(Exit { status, ending, survivors: survivors.parse().ok()?, ..Exit::default() })
+}
+
+/// bash saves its state on a fatal signal too, and `sh` cannot tell that from `exit 143`.
+fn was_signalled(exit: &Exit) -> bool {
+    let meant = exit.reports.iter().find(|report| report.name == "status");
+    (129..=192).contains(&exit.status)
+        && meant.is_some_and(|meant| *meant.value != *exit.status.to_string().as_bytes())
+}
+
+fn not_started(complaint: &str) -> Stop {
+    if complaint.contains("fork") {
+        return Stop::Refused(Failure::new(FailureKind::Limit, complaint));
+    }
+    let error =
+        Error::new(ErrorKind::Backend, "the sandbox could not start the command").with_detail(complaint);
+    error.with_hint("the plain driver needs a writable runtime folder and the POSIX tools").into()
+}
