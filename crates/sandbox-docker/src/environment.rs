@@ -15,6 +15,7 @@ use crate::reaper::Sweep;
 use crate::reconcile::Reconciler;
 use crate::resume::RESTARTED;
 use crate::site::Site;
+use crate::store::{RunFolder, Shelf};
 use crate::{exec, home_files, layout};
 
 /// In a tmpfs, so that the plain driver's shell state goes with the container's processes.
@@ -134,6 +135,7 @@ impl Environment for DockerEnvironment {
     async fn recover(&self) -> Result<()> {
         let _changing = self.changing.lock().await;
         self.check_open()?;
+        self.site.store.forget(Shelf::Visited, &self.id());
         let Some(plan) = &self.plan else { return Ok(()) };
         let before = lock(&self.attachment).take();
         let mut now = Box::pin(Reconciler::new(plan, None).keeping_image(before.image).run(true)).await?;
@@ -146,7 +148,7 @@ impl Environment for DockerEnvironment {
                 format!("the sandbox's container was gone and this is a fresh one: {kept} left of it");
             self.site.notices.push(NoticeKind::Replaced, message);
             if plan.is_private() {
-                before.run.inspect(crate::store::RunFolder::remove);
+                before.run.inspect(RunFolder::remove);
             }
         } else if now.started.is_some() && before.started.is_some_and(|started| Some(started) != now.started)
         {

@@ -16,7 +16,7 @@ use crate::site::Site;
 use crate::store::Shelf;
 use crate::{labels, warm};
 
-const EMPTY_LIMIT: Duration = Duration::from_secs(600);
+const EMPTY_LIMIT: Duration = Duration::from_mins(10);
 /// `rm` follows no link. A pattern that matches nothing is a missing file, which `-f` passes over.
 const EMPTY: &str = "rm -rf /purge/* /purge/.[!.]* /purge/..?*";
 

@@ -16,14 +16,14 @@ use crate::main_process::{DOOR, GUEST, Main, socket};
 use crate::pace::Pace;
 use crate::plan::Plan;
 use crate::site::Site;
-use crate::store::RunFolder;
+use crate::store::{RunFolder, Shelf};
 
 /// Where the guest is put in a container that has none of its own.
 const VISITOR: &str = "/.sandbox-guest/guest";
 /// How long a guest that is known to run may take to call back, before the relay is used instead.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// How long an entrypoint may take to start the guest.
-const START_LIMIT: Duration = Duration::from_secs(60);
+const START_LIMIT: Duration = Duration::from_mins(1);
 
 /// A container that was running when it was last seen.
 #[derive(Debug)]
@@ -112,7 +112,11 @@ impl Attachment {
         };
         let relay = if has_own_guest {
             self.serve(GUEST).relay()
+        } else if site.store.read::<bool>(Shelf::Visited, &self.id).is_some() {
+            self.serve(VISITOR).own_cgroup().start_and_relay()
         } else if self.deliver_visitor(site, spec).await? {
+            // Looking for the guest costs as much as the relay. A recovery forgets this.
+            let _ = site.store.write(Shelf::Visited, &self.id, &true);
             self.serve(VISITOR).own_cgroup().start_and_relay()
         } else {
             return Ok(None);

@@ -96,7 +96,7 @@ fn is_orphan(container: &Container, lifetime: Duration, now: DateTime<Utc>) -> b
         _ => None,
     };
     let age = dead_since.and_then(|since| (now - since).to_std().ok());
-    age.is_some_and(|age| age > lifetime.max(Duration::from_secs(60)).saturating_mul(2))
+    age.is_some_and(|age| age > lifetime.max(Duration::from_mins(1)).saturating_mul(2))
 }
 
 #[cfg(test)]

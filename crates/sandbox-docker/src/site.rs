@@ -154,6 +154,7 @@ impl Site {
             _ => {}
         }
         self.store.forget(Shelf::Stopped, id);
+        self.store.forget(Shelf::Visited, id);
         run.map(RunFolder::remove);
         Ok(())
     }

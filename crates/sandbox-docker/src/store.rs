@@ -5,7 +5,7 @@
 //! .run/v1/                          private to the user
 //!   containers/<scope>-<nonce>/     a container's door and its copies of credentials
 //!   guests/<digest>                 hard-linked into the doors, so all share one copy in memory
-//!   tasks/, engines/, stopped/      small JSON records
+//!   tasks/, engines/, …             small JSON records
 //! ```
 
 use std::fs::{self, DirBuilder, Permissions};
@@ -22,7 +22,7 @@ use serde::de::DeserializeOwned;
 use crate::labels::digest;
 
 /// A run folder is made just before its container, so a young one is not yet left over.
-const LEFT_OVER_AFTER: Duration = Duration::from_secs(600);
+const LEFT_OVER_AFTER: Duration = Duration::from_mins(10);
 
 /// A kind of record. Each only saves work or adds care, so one that is unreadable counts as absent.
 #[derive(Debug, Clone, Copy)]
@@ -33,6 +33,8 @@ pub(crate) enum Shelf {
     Engines,
     /// The containers that `stop` stopped, by id.
     Stopped,
+    /// The containers to which a guest was uploaded beside their main process, by id.
+    Visited,
 }
 
 #[derive(Debug, Clone)]
@@ -100,6 +102,7 @@ impl Store {
             Shelf::Tasks => "tasks",
             Shelf::Engines => "engines",
             Shelf::Stopped => "stopped",
+            Shelf::Visited => "visited",
         };
         is_key(key).then(|| self.records().join(folder).join(key))
     }

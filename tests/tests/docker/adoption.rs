@@ -49,6 +49,8 @@ async fn it_is_adopted_with_its_files_and_processes_and_managed_like_any_other()
     sh(&sandbox, "export STATE=kept").await;
     let look = "ls /.sandbox-guest/guest /tmp/theirs >/dev/null && echo $STATE";
     assert_eq!(sh(&case.open(&spec).await, look).await, "kept");
+    sh(&sandbox, "rm -r /.sandbox-guest").await;
+    assert_eq!(sh(&case.open(&spec).await, look).await, "kept", "a deleted guest is put back");
     assert_eq!(case.heard(NoticeKind::Adopted).len(), 1);
     assert_eq!(case.backend.list(&spec).await.must()[0].id, theirs);
 

@@ -39,10 +39,10 @@ impl Child {
     }
 }
 
-/// Writes a line for the test to read.
+/// Writes a line for the test to read, past the capture of `println!`.
 pub fn say(line: &str) {
     use std::io::Write;
-    writeln!(std::io::stdout(), "\n{line}").unwrap();
+    std::io::stdout().write_all(format!("\n{line}\n").as_bytes()).unwrap();
 }
 
 /// The test named `test`, in `role`.
