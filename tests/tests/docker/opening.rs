@@ -148,6 +148,14 @@ async fn sixteen_processes_at_once_share_one_container() {
 
 #[tokio::test]
 #[ignore = "needs an engine"]
+async fn an_engine_that_is_slow_to_tell_its_version_is_waited_for() {
+    let (case, proxy) = Case::proxied();
+    proxy.delay("GET /version", std::time::Duration::from_millis(5100));
+    assert_eq!(case.backend.list(&case.spec("task")).await.must(), []);
+}
+
+#[tokio::test]
+#[ignore = "needs an engine"]
 async fn one_that_cannot_be_started_is_set_aside_and_a_passing_error_is_only_an_error() {
     let (case, proxy) = Case::proxied();
     let mut spec = case.spec("task");

@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 use std::{fs, thread};
 
 use sandbox_tests::Home;
@@ -14,6 +15,7 @@ use sandbox_tests::Home;
 struct Rules {
     calls: Vec<String>,
     failing: Vec<(String, String)>,
+    slow: Option<(String, Duration)>,
     rewrites: Vec<(String, String)>,
 }
 
@@ -48,7 +50,7 @@ impl Proxy {
     /// Takes the request lines so far, leaving out the handshake of a new client.
     pub fn calls(&self) -> Vec<String> {
         let mut calls = self.all_calls();
-        calls.retain(|call| !call.starts_with("GET /version"));
+        calls.retain(|call| !call.starts_with("GET /version") && !call.contains("/_ping"));
         calls
     }
 
@@ -67,6 +69,11 @@ impl Proxy {
 
     pub fn stop_failing(&self) {
         self.rules.lock().unwrap().failing.clear();
+    }
+
+    /// Holds back each request that has `text` in it.
+    pub fn delay(&self, text: &str, by: Duration) {
+        self.rules.lock().unwrap().slow = Some((text.to_owned(), by));
     }
 
     /// Moves the time in each `field` of the engine's answers back by a century.
@@ -95,7 +102,9 @@ fn pass_requests(mut client: &UnixStream, mut engine: &UnixStream, rules: &Mutex
             let _ = client.write_all(format!("{head}\r\n\r\n{body}").as_bytes());
             break;
         }
+        let delay = rules.slow.as_ref().filter(|(wanted, _)| text.contains(wanted)).map(|slow| slow.1);
         drop(rules);
+        thread::sleep(delay.unwrap_or_default());
         if engine.write_all(&buffer[..count]).is_err() {
             break;
         }

@@ -25,7 +25,7 @@ use bollard::Docker;
 use bollard::errors::Error as BollardError;
 use sandbox_core::{Error, ErrorKind, Result};
 use tokio::sync::OnceCell;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 pub(crate) use endpoint::Endpoint;
 pub(crate) use facts::{Facts, Product, Version};
@@ -36,6 +36,7 @@ use dial::Dialer;
 use transport::Transport;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
+const PING_AFTER: Duration = Duration::from_secs(1);
 const CALL_DEADLINE: Duration = Duration::from_secs(30);
 
 /// One engine. Clones share what has been learnt about it.
@@ -125,9 +126,28 @@ impl Engine {
             return Ok(connection);
         }
         let connecting = Box::pin(self.0.connection.get_or_try_init(|| self.connect()));
-        timeout(CONNECT_DEADLINE, connecting)
-            .await
-            .map_err(|_| failure::no_answer("connect", self.endpoint(), CONNECT_DEADLINE))?
+        let waited = tokio::select! {
+            biased;
+            connected = connecting => return connected,
+            waited = Box::pin(self.patience()) => waited,
+        };
+        Err(failure::no_answer("connect", self.endpoint(), waited))
+    }
+
+    /// Waits for as long as a connection may take. Podman runs the package manager to tell its
+    /// version, which takes many seconds when many ask at once, so an engine that answers a ping
+    /// meanwhile gets the deadline of a call.
+    async fn patience(&self) -> Duration {
+        let began = Instant::now();
+        let ping = async {
+            sleep(PING_AFTER).await;
+            let transport = Transport::new(Dialer::new(self.endpoint(), &self.0.env).ok()?);
+            transport.client(None).ok()?.ping().await.ok()
+        };
+        let is_alive = matches!(timeout(CONNECT_DEADLINE, ping).await, Ok(Some(_)));
+        let deadline = if is_alive { CALL_DEADLINE } else { CONNECT_DEADLINE };
+        sleep_until(began + deadline).await;
+        deadline
     }
 
     async fn connect(&self) -> Result<Connection> {
