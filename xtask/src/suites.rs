@@ -12,6 +12,7 @@ const NEEDS: &[(&str, &[Need])] = &[
     ("harness", needs::PRIVATE_DOCKER),
     ("harness", needs::PRIVATE_PODMAN),
     ("docker", needs::PRIVATE_DOCKER),
+    ("drivers", needs::SHELL_TOOLS),
     ("mcp", &[needs::MCP_CLIENT]),
     ("unit", needs::PRIVATE_DOCKER),
     ("unit", needs::PRIVATE_PODMAN),

@@ -27,6 +27,14 @@ pub const PRIVATE_PODMAN: &[Need] = &[
     IP,
 ];
 
+/// What the plain driver is tried with, to stand for other systems.
+pub const SHELL_TOOLS: &[Need] = &[
+    Debian("busybox-static", "busybox"),
+    Debian("perl-base", "perl"),
+    Debian("procps", "ps"),
+    Debian("util-linux", "unshare"),
+];
+
 /// The `ip` program.
 pub const IP: Need = Debian("iproute2", "ip");
 

@@ -22,8 +22,11 @@ python3 -c '' 2>/dev/null && echo python3
 /// A zombie has none, and neither has a stranger that was given the same id.
 const LIVING: &str = r#"living() {
     for pid in $(cat "$@" 2>/dev/null); do
-        if [ -r /proc/self/stat ]; then cat "/proc/$pid/cmdline"; else ps -p "$pid" -o args=; fi 2>/dev/null |
-            tr '\0' ' ' | grep -qF "$mark" && echo "$pid"
+        if [ -r /proc/self/stat ]; then
+            [ -d "/proc/$pid" ] && grep -qsF "$mark" "/proc/$pid/cmdline"
+        else
+            ps -p "$pid" -o args= | grep -qF "$mark"
+        fi && echo "$pid"
     done
     :
 }"#;

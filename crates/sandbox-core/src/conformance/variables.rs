@@ -32,14 +32,16 @@ async fn secrets_enter_no_argv_and_no_file(trial: &Trial<'_>) -> Verdict {
     let forwarded = Forwarded::new(["FORWARDED"], move |_: &str| Some(value.clone()));
     let (other, tap) = trial.reopen_tapped(|spec| spec.forwarded = forwarded).await?;
     let folder = quote_path(&other.describe().runtime_dir);
+    // The command's own copy shows that the search can find one.
+    let copy = trial.word("copy");
     let search = format!(
-        r#"echo "$FORWARDED" | grep -ls -f /dev/stdin /dev/null $(find {folder} -type f -size -512 2>/dev/null)
-        ps -A -o args 2>/dev/null | while read -r line; do case $line in *"$FORWARDED"*) echo argv; esac; done
-        echo ${{#FORWARDED}} ${{#OWN}}"#
+        r#"echo "$OWN" >{copy}; files=$(find {folder} -type f -size -512 2>/dev/null)
+        echo "$FORWARDED" | grep -ls -f - {copy} $files /proc/[0-9]*/cmdline; echo ${{#FORWARDED}}"#
     );
     // The second also sees what the first left behind.
     for _ in 0..2 {
-        other.execute(trial.command(&*search).env("OWN", &secret)).await?.prints("22 22\n")?;
+        let found = other.execute(trial.command(&*search).env("OWN", &secret)).await?;
+        found.prints(&format!("{}\n22\n", trial.path("copy")))?;
     }
     ensure(!format!("{:?}", tap.spawns()).contains(&secret), "a secret was passed to `spawn`")?;
     Ok(other.cleanup(false).await?)

@@ -7,10 +7,8 @@ use crate::host::Host;
 use crate::transport::{intercept, through};
 
 async fn conforms(host: &Host, driver: DriverChoice) {
-    let report =
-        Suite::new(host, host.spec(driver)).only(std::env::var("ONLY").unwrap_or_default()).run().await;
+    let report = Suite::new(host, host.spec(driver)).run().await;
     assert!(report.is_success(), "{report}");
-    eprintln!("{report}");
 }
 
 #[cfg(target_os = "linux")]
@@ -66,6 +64,6 @@ async fn the_plain_driver_conforms_without_proc() {
     std::fs::write(&profile, format!("PATH={}:$PATH", host.path)).unwrap();
     let mut spec = host.spec(DriverChoice::Plain);
     spec.shell_init_files = vec![profile.to_str().unwrap().to_owned()];
-    let report = Suite::new(&host, spec).only(std::env::var("ONLY").unwrap_or_default()).run().await;
+    let report = Suite::new(&host, spec).run().await;
     assert!(report.is_success(), "{report}");
 }

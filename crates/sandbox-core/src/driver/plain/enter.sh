@@ -7,4 +7,5 @@ __sandbox_state=$(cat <&8) && __sandbox_text=$(cat <&9) || exit 125;
 exec 8<&- 9<&-;
 [ -z "$__sandbox_fresh" ] || unset PATH __sandbox_fresh;
 eval "unset __sandbox_state; $__sandbox_state" 2>/dev/null;
+__sandbox_setup=/dev/null __sandbox_script=/dev/null;
 eval "\\unset __sandbox_text; $__sandbox_text";

@@ -7,7 +7,8 @@ supervise() {
     read -r _size && _script=$(take "$_size") && read -r _whole || exit
     choose_shell || refuse shell
     load_state
-    mkfifo -m 666 "$_work.out" "$_work.err" "$_work.dump" "$_work.setup" "$_work.script" || exit
+    # After `su`, a command must still be able to open /dev/stdout. The folder keeps others out.
+    (umask 0; exec mkfifo "$_work.out" "$_work.err" "$_work.dump" "$_work.setup" "$_work.script") || exit
     exec 3>&1
     listen | attend
     trap - EXIT
@@ -97,7 +98,7 @@ run_shell() {
     fi
     # A state sets every variable, and leaves out those that were unset.
     start_shell "$@" env ${_fresh:+-i "PATH=$PATH" __sandbox_fresh=1} "__sandbox_run=$_id" \
-        __sandbox_setup=/dev/null __sandbox_script=/dev/null "__sandbox_dump=$_work.dump"
+        "__sandbox_dump=$_work.dump"
 }
 
 # Called by `start_shell`. The subshell keeps this shell's word on a signal out of the output.
