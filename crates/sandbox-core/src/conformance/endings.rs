@@ -107,9 +107,9 @@ async fn a_lost_client_ends_the_tree_and_the_outcome_is_unknown(trial: &Trial<'_
 
 /// It writes more than a pipe holds, and only once its command has ended.
 async fn a_background_process_lives_on_and_keeps_writing(trial: &Trial<'_>) -> Verdict {
-    let (wrote, write) = (trial.word("wrote"), "head -c 300000 /dev/zero");
+    let (wrote, flood) = (trial.word("wrote"), "head -c 300000 /dev/zero");
     let server =
-        format!("({}; {write} && {write} >&2 && echo >{wrote}) & echo started", trial.until_exists("go"));
+        format!("({}; {flood} && {flood} >&2 && echo >{wrote}) & echo started", trial.until_exists("go"));
     trial.run(server).await?.prints("started\n")?;
     trial.run(format!("echo >{}", trial.word("go"))).await?.prints("")?;
     let has_written = async || Ok(trial.run(format!("[ -e {wrote} ]")).await?.exit_code() == 0);

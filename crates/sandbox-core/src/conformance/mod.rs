@@ -66,7 +66,7 @@ const TOGETHER: &[&[Case]] = &[
 ];
 /// These would disturb others, and the last of them removes the sandbox.
 const ALONE: &[&[Case]] = &[sessions::CROWDED, limits::CASES, lifecycle::CASES];
-const CASE_LIMIT: Duration = Duration::from_secs(120);
+const CASE_LIMIT: Duration = Duration::from_mins(2);
 
 struct Case {
     path: &'static str,

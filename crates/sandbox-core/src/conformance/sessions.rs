@@ -61,8 +61,8 @@ async fn bash_keeps_variables_functions_aliases_and_options(trial: &Trial<'_>) -
 /// It does what a Python virtual environment's `activate` does, without the seconds of making one.
 async fn an_environment_can_be_activated_and_deactivated(trial: &Trial<'_>) -> Verdict {
     trial.needs("bash")?;
-    let activate = r#"deactivate() { PATH=$_OLD_PATH; unset _OLD_PATH VIRTUAL_ENV; hash -r; unset -f deactivate; }
-        _OLD_PATH=$PATH; export VIRTUAL_ENV=/venv PATH=/venv/bin:$PATH"#;
+    let activate = r"deactivate() { PATH=$_OLD_PATH; unset _OLD_PATH VIRTUAL_ENV; hash -r; unset -f deactivate; }
+        _OLD_PATH=$PATH; export VIRTUAL_ENV=/venv PATH=/venv/bin:$PATH";
     let file = trial.word("activate");
     let before =
         trial.sandbox.execute(trial.command(format!("cat >{file}; echo $PATH")).stdin(activate)).await?;

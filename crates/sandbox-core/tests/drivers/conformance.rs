@@ -34,7 +34,7 @@ fn with_tools(script: &str) -> Host {
     std::fs::create_dir(&folder).unwrap();
     let filled = std::process::Command::new("sh").args(["-ec", script]).current_dir(&folder).status();
     assert!(filled.unwrap().success());
-    host.path = folder.to_str().unwrap().to_owned();
+    host.path = folder.display().to_string();
     host
 }
 
@@ -53,7 +53,7 @@ async fn the_plain_driver_conforms_with_only_busybox() {
 async fn the_plain_driver_conforms_without_proc() {
     let mut host = with_tools(
         r#"ln -s /bin/bash sh
-        for tool in bash cat env grep ln mkdir mkfifo mv perl rm sleep tail; do ln -s "$(command -v $tool)" .; done
+        ln -s /usr/bin/[a-rt-z]* /usr/bin/sed /usr/bin/sleep /usr/bin/sort /usr/bin/stat .; rm dd ps
         printf '#!/bin/sh\ncase $* in *iflag*) exit 1; esac; exec /bin/dd "$@"' >dd
         printf '#!/bin/sh\nexec /usr/bin/unshare --mount-proc /bin/ps "$@"' >ps
         chmod +x dd ps"#,

@@ -22,7 +22,7 @@ pub struct Host {
     pub wrap: Wrap,
 }
 
-struct Folder {
+struct Local {
     folder: PathBuf,
     path: String,
     private: bool,
@@ -44,8 +44,8 @@ impl Host {
         spec
     }
 
-    fn folder(&self, identity: &Identity, private: bool) -> Folder {
-        Folder { folder: self.root().join("all").join(identity.task()), path: self.path.clone(), private }
+    fn folder(&self, identity: &Identity, private: bool) -> Local {
+        Local { folder: self.root().join("all").join(identity.task()), path: self.path.clone(), private }
     }
 }
 
@@ -82,7 +82,7 @@ impl Backend for Host {
 }
 
 #[async_trait]
-impl Environment for Folder {
+impl Environment for Local {
     fn describe(&self) -> Description {
         let id = self.folder.file_name().unwrap().to_str().unwrap();
         let mut description = Description::new("host", id, "~/run");

@@ -154,7 +154,10 @@ impl Conversation {
                     other => return Err(other),
                 };
                 ends.announce_start(None);
-                let send = async { Ok(send_input(stdin, &mut ends.input, flags).await) };
+                let send = async {
+                    send_input(stdin, &mut ends.input, flags).await;
+                    Ok(())
+                };
                 let receive = async { trailer(stdout, &output, flags).await.ok_or(Opening::Lost) };
                 Ok((loaded, tokio::try_join!(send, receive)?.1))
             });

@@ -40,7 +40,7 @@ use crate::identity::random;
 use crate::{Error, ErrorKind, Finished, Result};
 
 /// How long the sandbox may take over anything but the command itself.
-const ANSWER_LIMIT: Duration = Duration::from_secs(60);
+const ANSWER_LIMIT: Duration = Duration::from_mins(1);
 /// How long after a timeout the host steps in, should the sandbox's own timer have failed.
 const TIMER_SLACK: Duration = Duration::from_secs(5);
 /// A command that must end gets this many turns of this length.

@@ -106,7 +106,9 @@ mod tests {
 
     fn state(pieces: &[(&str, &str)]) -> State {
         let mut state = State::default();
-        pieces.iter().for_each(|(key, piece)| state.apply(&[(key.as_bytes(), Some(piece.as_bytes()))]));
+        for (key, piece) in pieces {
+            state.apply(&[(key.as_bytes(), Some(piece.as_bytes()))]);
+        }
         state
     }
 
