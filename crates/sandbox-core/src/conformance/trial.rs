@@ -23,7 +23,7 @@ python3 -c '' 2>/dev/null && echo python3
 const LIVING: &str = r#"living() {
     for pid in $(cat "$@" 2>/dev/null); do
         if [ -r /proc/self/stat ]; then
-            [ -d "/proc/$pid" ] && grep -qsF "$mark" "/proc/$pid/cmdline"
+            [ -d "/proc/$pid" ] && grep -qs "$mark" "/proc/$pid/cmdline"
         else
             ps -p "$pid" -o args= | grep -qF "$mark"
         fi && echo "$pid"
