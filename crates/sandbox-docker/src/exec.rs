@@ -28,8 +28,9 @@ const QUEUED_CHUNKS: usize = 16;
 const SHORT_LIMIT: Duration = Duration::from_secs(30);
 const KILLED: i32 = 137;
 
-/// The engine cannot end an exec, so a second one finds it by this variable.
-const MARK: &str = "SANDBOX_EXEC";
+/// The engine cannot end an exec, so a second one finds it by this variable. Shell state never
+/// keeps a name that starts like this.
+const MARK: &str = "__sandbox_exec";
 const KILL: &str = r#"for file in $(grep -ls "$1" /proc/[0-9]*/environ); do
   file=${file#/proc/}; kill -9 "${file%/environ}"
 done"#;
