@@ -26,6 +26,7 @@ mod environment;
 mod error;
 mod exchange;
 mod execute;
+mod feature;
 mod files;
 mod forwarded;
 mod identity;
@@ -46,6 +47,7 @@ mod text;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 pub mod guest;
+pub mod host;
 
 pub use backend::{Backend, Check, CheckResult, Driver, Reaped, State, Status, Summary, Usage};
 pub use captured::Captured;
@@ -53,6 +55,7 @@ pub use command::{Command, TerminalSize};
 pub use environment::{Capabilities, Description, Environment};
 pub use error::{Error, ErrorKind, Result};
 pub use exchange::{Control, Input};
+pub use feature::Feature;
 pub use files::{Copied, FileInfo, FileKind, FileStream};
 pub use forwarded::{Forwarded, VariableSource, is_variable_name};
 pub use identity::Identity;

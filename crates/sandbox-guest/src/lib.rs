@@ -4,6 +4,8 @@
 //! these Rust types are not, and are hidden for that reason.
 
 #[doc(hidden)]
+pub mod erase;
+#[doc(hidden)]
 pub mod files;
 #[doc(hidden)]
 pub mod state;

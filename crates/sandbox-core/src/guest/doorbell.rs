@@ -52,6 +52,11 @@ impl Doorbell {
         install().map_err(|cause| Error::io(format_args!("set up {}", self.folder.display()), &cause))
     }
 
+    /// While the result is open, a call waits for a guest that has yet to start.
+    pub(crate) fn hold_calls(&self) -> io::Result<File> {
+        File::options().read(true).write(true).open(self.folder.join(BELL))
+    }
+
     /// Calls the guest. `None` comes at once when no guest is alive, and after `patience` when one
     /// is alive but does not call back, as in a paused container.
     pub async fn ring(&self, patience: Duration) -> Result<Option<Link>> {
@@ -102,11 +107,11 @@ fn is_stale_socket(found: &fs::Metadata) -> bool {
 }
 
 #[cfg(target_os = "linux")]
-fn make_fifo(path: &Path) -> io::Result<()> {
+pub(crate) fn make_fifo(path: &Path) -> io::Result<()> {
     Ok(rustix::fs::mkfifoat(rustix::fs::CWD, path, Mode::RUSR | Mode::WUSR)?)
 }
 
 #[cfg(not(target_os = "linux"))]
-fn make_fifo(_: &Path) -> io::Result<()> {
+pub(crate) fn make_fifo(_: &Path) -> io::Result<()> {
     Err(io::Error::new(io::ErrorKind::Unsupported, "a doorbell needs a Linux host"))
 }

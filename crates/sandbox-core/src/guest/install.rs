@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
 use super::{Binary, Link, Serve};
-use crate::{DriverChoice, Environment, Error, ErrorKind, Process, Result, Spawn, Spec};
+use crate::{Description, DriverChoice, Environment, Error, ErrorKind, Process, Result, Spawn, Spec};
 
 const PROBE_LIMIT: Duration = Duration::from_secs(30);
 const UPLOAD_LIMIT: Duration = Duration::from_mins(2);
@@ -56,6 +56,17 @@ where
         Answer::Started(link) => Ok(Some(link)),
         Answer::Missing(_) => Err(not_installed("it vanished after the upload")),
     }
+}
+
+/// Ends the daemon that the default [`Environment::connect`] started, with all its processes, and
+/// waits for that. It succeeds if none is running.
+#[must_use]
+pub fn stop_installed(description: &Description) -> Spawn {
+    let stop = Serve::new(r#""$guest""#, r#""$dir/socket""#).stop().argv.join(" ");
+    let script = format!(
+        r#"{ENTER_RUNTIME_DIR}for guest in "$dir"/guest-*; do [ ! -x "$guest" ] || exec {stop}; done"#
+    );
+    Spawn::script(&script, &[&description.runtime_dir])
 }
 
 /// Relays to the guest that fits this machine, or names the machine.

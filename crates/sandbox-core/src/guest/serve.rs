@@ -46,6 +46,12 @@ impl Serve {
         self
     }
 
+    /// Gives every command the variables in `file`, each as `NAME=value` and a zero byte.
+    pub(crate) fn variables(mut self, file: impl Into<String>) -> Self {
+        self.flags.extend(["--variables".to_owned(), file.into()]);
+        self
+    }
+
     /// Runs the guest in the foreground, as a sandbox's first process or its entrypoint's child.
     #[must_use]
     pub fn argv(&self) -> Vec<String> {

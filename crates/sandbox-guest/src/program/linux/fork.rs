@@ -52,7 +52,7 @@ pub fn close_standard_streams() {
     }
 }
 
-fn close_others(keep: &[RawFd]) {
+pub fn close_others(keep: &[RawFd]) {
     let mut keep = keep.to_vec();
     keep.sort_unstable();
     let mut first = 3;

@@ -21,7 +21,9 @@ mod signals;
 mod socket;
 mod stream;
 mod tree;
+mod variables;
 mod wait;
+mod warden;
 
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
@@ -48,8 +50,10 @@ pub fn run() -> io::Result<()> {
         }
         Some("serve") => {
             let options = Options::parse(arguments)?;
+            options.variables.as_deref().map(variables::load).transpose()?;
             server::serve(Listener::bind(&options.socket)?, &options)
         }
+        Some("ward") => warden::run(arguments),
         Some("connect") => {
             let options = Options::parse(arguments)?;
             relay::run(&keep_trying(PATIENCE, || socket::connect(&options.socket))?)

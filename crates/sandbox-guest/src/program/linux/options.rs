@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub const USAGE: &str = "usage: sandbox-guest version | (serve | connect | start | stop) --socket PATH|@NAME \
-                         [--doorbell FOLDER] [--lease-ms N] [--cgroup]";
+                         [--doorbell FOLDER] [--lease-ms N] [--cgroup] [--variables FILE] | ward [--erase FOLDER] -- PROGRAM...";
 
 #[derive(Default)]
 pub struct Options {
@@ -14,6 +14,7 @@ pub struct Options {
     pub doorbell: Option<PathBuf>,
     pub lease: Option<Duration>,
     pub own_cgroup: bool,
+    pub variables: Option<PathBuf>,
 }
 
 impl Options {
@@ -30,6 +31,7 @@ impl Options {
                 "--lease-ms" => {
                     options.lease = Some(Duration::from_millis(arguments.next()?.to_str()?.parse().ok()?));
                 }
+                "--variables" => options.variables = Some(arguments.next()?.into()),
                 "--cgroup" => options.own_cgroup = true,
                 _ => return None,
             }

@@ -1,0 +1,201 @@
+//! Every launcher is a back end.
+
+use std::fs;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::environment::HostEnvironment;
+use super::layout::PERSISTENT;
+use super::record::Record;
+use super::site::{Attachment, Site};
+use super::start::end;
+use super::store::RunFolder;
+use super::{Launcher, erase, own_mount_in};
+use crate::{
+    Backend, Check, CheckResult, Driver, DriverChoice, Environment, Error, ErrorKind, NoticeKind, Notices,
+    Reaped, Result, Sandbox, Sharing, Spec, State, Status, Summary, printable,
+};
+
+#[async_trait]
+impl<L: Launcher> Backend for L {
+    fn name(&self) -> &'static str {
+        L::NAME
+    }
+
+    async fn open(&self, spec: &Spec, notices: &Notices) -> Result<Arc<dyn Environment>> {
+        let mut site = Site::new(self, spec, notices);
+        let attachment = site.open(false).await?;
+        // Only an owner's own death leaves such orphans, so only would-be owners pay for the sweep.
+        if spec.orphan_reaper && spec.sharing != Sharing::Shared {
+            for Reaped { summary, .. } in site.reap(false).await.into_iter().filter(|one| one.error.is_none())
+            {
+                let message =
+                    format!("removed what was left of the private sandbox {}", printable(&summary.task));
+                notices.push(NoticeKind::Reaped, message);
+            }
+        }
+        HostEnvironment::over(site, attachment, true).await
+    }
+
+    async fn attach(&self, spec: &Spec, notices: &Notices) -> Result<Option<Arc<dyn Environment>>> {
+        let site = Site::new(self, spec, notices);
+        let run = site.run_folder();
+        let Some(record) = run.read()?.filter(|record| run.is_running(record)) else { return Ok(None) };
+        let attachment = Attachment { run, record, link: None, ownership: None };
+        HostEnvironment::over(site, attachment, false).await.map(Some)
+    }
+
+    async fn list(&self, spec: &Spec) -> Result<Vec<Summary>> {
+        let site = Site::new(self, spec, &Notices::default());
+        let mut all: Vec<_> = site.of_home().map(|(run, record)| summary::<L>(&run, record)).collect();
+        all.sort_by(|a, b| (&a.profile, &a.task).cmp(&(&b.profile, &b.task)));
+        Ok(all)
+    }
+
+    async fn remove(&self, spec: &Spec, purge: bool, notices: &Notices) -> Result<bool> {
+        let site = Site::new(self, spec, notices);
+        let run = site.run_folder();
+        let purges = purge && fs::symlink_metadata(site.task_folder()).is_ok();
+        if !purges && !run.0.exists() {
+            return Ok(false);
+        }
+        let _lock = site.store.lock(&spec.identity).await?;
+        end(&run).await?;
+        erase(&run.0).await?;
+        if purges {
+            site.purge().await?;
+        }
+        Ok(true)
+    }
+
+    async fn status(&self, spec: &Spec) -> Result<Option<Status>> {
+        let mut site = Site::new(self, spec, &Notices::default());
+        let run = site.run_folder();
+        let Some(record) = run.read()? else { return Ok(None) };
+        site.keep_image_of(&record);
+        let drift = if record.private { Vec::new() } else { site.differences(&record)? };
+        let driver =
+            if record.warded && spec.driver != DriverChoice::Plain { Driver::Guest } else { Driver::Plain };
+        let mut status = Status::new(summary::<L>(&run, record));
+        (status.driver, status.drift) = (Some(driver), drift.into_iter().map(|one| one.text).collect());
+        Ok(Some(status))
+    }
+
+    async fn stop(&self, spec: &Spec) -> Result<bool> {
+        let site = Site::new(self, spec, &Notices::default());
+        let run = site.run_folder();
+        if !run.0.exists() {
+            return Ok(false);
+        }
+        let _lock = site.store.lock(&spec.identity).await?;
+        end(&run).await.map(|()| true)
+    }
+
+    async fn reset(&self, spec: &Spec, notices: &Notices) -> Result<Arc<dyn Environment>> {
+        let mut site = Site::new(self, spec, notices);
+        let attachment = site.open(true).await?;
+        HostEnvironment::over(site, attachment, true).await
+    }
+
+    async fn reap(&self, spec: &Spec, dry_run: bool) -> Result<Vec<Reaped>> {
+        Ok(Site::new(self, spec, &Notices::default()).reap(dry_run).await)
+    }
+
+    async fn diagnose(&self, spec: &Spec) -> Vec<Check> {
+        let mut checks = self.check(spec).await;
+        let is_ready = checks.iter().all(|check| check.result == CheckResult::Ok);
+        checks.push(match spec.check_features(L::NAME, L::FEATURES) {
+            Ok(None) => Check::ok("settings", "all that they name is honoured"),
+            Ok(Some(lacking)) => Check::warning("settings", lacking.message, "unset that, or use docker"),
+            Err(error) => return checks.into_iter().chain([Check::failed("settings", &error)]).collect(),
+        });
+        if is_ready {
+            checks.push(match Box::pin(try_out(self, spec)).await {
+                Ok(()) => Check::ok("sandbox", "one was started, ran a command and was removed"),
+                Err(error) => Check::failed("sandbox", &error),
+            });
+        }
+        if !L::ISOLATED {
+            checks.push(Check::warning(
+                "isolation",
+                "none: commands run on this machine",
+                "use native or docker",
+            ));
+        } else if rustix::process::geteuid().is_root() {
+            let message = "commands run as this machine's root user, though with no capabilities";
+            checks.push(Check::warning("isolation", message, "run `sandbox` as an ordinary user"));
+        }
+        checks
+    }
+}
+
+async fn try_out(launcher: &impl Launcher, spec: &Spec) -> Result<()> {
+    let mut spec = spec.clone();
+    (spec.sharing, spec.orphan_reaper) = (Sharing::Disposable, false);
+    let sandbox = Sandbox::open(launcher, spec).await?;
+    let ran = sandbox.execute(":").await;
+    sandbox.cleanup(true).await?;
+    ran.map(drop)
+}
+
+fn summary<L: Launcher>(run: &RunFolder, record: Record) -> Summary {
+    let state = if run.is_running(&record) { State::Running } else { State::Stopped };
+    let mut summary = Summary::new(L::NAME, record.profile, record.task, record.id, state);
+    (summary.image, summary.created, summary.private) =
+        (record.shape.image, Some(record.created), record.private);
+    summary
+}
+
+impl<L: Launcher> Site<L> {
+    fn of_home(&self) -> impl Iterator<Item = (RunFolder, Record)> + use<L> {
+        let home = self.spec.identity.home_hash();
+        self.store.all().into_iter().filter(move |(_, record)| record.home == home)
+    }
+
+    /// Removes the private sandboxes that lost their warden or had none, as in a reboot. A stopped
+    /// shared one holds nothing but its record, and stays.
+    async fn reap(&self, dry_run: bool) -> Vec<Reaped> {
+        let mut reaped = Vec::new();
+        for (run, record) in self.of_home() {
+            if record.private
+                && record.profile == self.spec.identity.profile()
+                && !run.is_running(&record)
+                && run.0.exists()
+            {
+                let remove = async {
+                    end(&run).await?;
+                    erase(&run.0).await
+                };
+                let error = if dry_run { None } else { remove.await.err().map(|error| error.to_string()) };
+                reaped.push(Reaped::new(summary::<L>(&run, record), error));
+            }
+        }
+        reaped
+    }
+
+    /// Deletes the task's persistent folders. The caller holds its lock.
+    pub(super) async fn purge(&self) -> Result<()> {
+        if let Some(user) = self.users_of_folders().first() {
+            let message = format!("the sandbox of task {} uses these folders", printable(&user.task));
+            return Err(Error::new(ErrorKind::Backend, message).with_hint("remove that one first"));
+        }
+        let task_folder = self.task_folder();
+        if task_folder.is_symlink() {
+            return erase(&task_folder).await;
+        }
+        for name in PERSISTENT.map(|(name, _)| name).into_iter().chain(["layer"]) {
+            let folder = task_folder.join(name);
+            if let Some(mount) = own_mount_in(&self.spec, &folder) {
+                let message =
+                    format!("kept {}, because your own mount {} is in it", folder.display(), mount.display());
+                self.notices.push(NoticeKind::Files, printable(&message));
+            } else {
+                erase(&folder).await?;
+            }
+        }
+        // It stays if anything else is in it.
+        let _ = fs::remove_dir(task_folder);
+        Ok(())
+    }
+}

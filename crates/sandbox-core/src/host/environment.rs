@@ -1,0 +1,177 @@
+//! One open sandbox.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+
+use super::record::Record;
+use super::site::{Attachment, Site, call};
+use super::start::end;
+use super::store::RunFolder;
+use super::{Launcher, erase, home_files, through_guest, unwarded};
+use crate::driver::{GuestDriver, Place};
+use crate::guest::Link;
+use crate::{
+    Description, DriverChoice, Environment, Error, ErrorKind, NoticeKind, Process, Result, Spawn, Spec,
+};
+
+pub(super) struct HostEnvironment<L> {
+    /// What `spawn` goes through. The driver needs an environment in turn, hence the two parts.
+    driver: tokio::sync::Mutex<Option<Arc<GuestDriver>>>,
+    inner: Arc<Inner<L>>,
+}
+
+struct Inner<L> {
+    site: Site<L>,
+    attachment: Mutex<Attachment>,
+    /// False for a handle that was only attached, and must start nothing.
+    may_start: bool,
+    changing: tokio::sync::Mutex<()>,
+    removed: AtomicBool,
+}
+
+impl<L: Launcher> HostEnvironment<L> {
+    pub(super) async fn over(
+        site: Site<L>,
+        attachment: Attachment,
+        may_start: bool,
+    ) -> Result<Arc<dyn Environment>> {
+        // With the plain driver, only this connection renews a lease.
+        let connects_now = attachment.record.warded && site.spec.driver == DriverChoice::Plain;
+        let attachment = Mutex::new(attachment);
+        let inner = Inner { site, attachment, may_start, changing: ().into(), removed: false.into() };
+        let environment = Self { driver: None.into(), inner: Arc::new(inner) };
+        if connects_now && let Err(error) = environment.driver().await {
+            let _ = environment.cleanup(false).await;
+            return Err(error);
+        }
+        Ok(Arc::new(environment))
+    }
+
+    async fn driver(&self) -> Result<Arc<GuestDriver>> {
+        let mut driver = self.driver.lock().await;
+        if driver.is_none() {
+            let Site { spec, notices, .. } = self.inner.site.clone();
+            let environment = Arc::new(Self { driver: None.into(), inner: Arc::clone(&self.inner) });
+            *driver = GuestDriver::connect(&Arc::new(Place { environment, spec, notices })).await?;
+        }
+        driver.clone().ok_or_else(not_running)
+    }
+}
+
+impl<L> Inner<L> {
+    fn attachment(&self) -> MutexGuard<'_, Attachment> {
+        self.attachment.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn current(&self) -> Result<(RunFolder, Record)> {
+        if self.removed.load(Ordering::Relaxed) {
+            return Err(crate::cleanup::closed());
+        }
+        let attachment = self.attachment();
+        Ok((attachment.run.clone(), attachment.record.clone()))
+    }
+}
+
+fn is_running(run: &RunFolder, record: &Record) -> bool {
+    run.read().is_ok_and(|now| now.is_some_and(|now| now.id == record.id && run.is_running(&now)))
+}
+
+fn not_running() -> Error {
+    Error::new(ErrorKind::NotRunning, "the sandbox is not running").with_hint("open it again")
+}
+
+#[async_trait]
+impl<L: Launcher> Environment for HostEnvironment<L> {
+    fn describe(&self) -> Description {
+        let (site, attachment) = (&self.inner.site, self.inner.attachment());
+        let runtime = if L::ISOLATED { "/tmp/.sandbox".into() } else { attachment.run.live("runtime") };
+        let mut description = Description::new(L::NAME, &attachment.record.id, runtime.to_string_lossy());
+        description.default_cwd = site.launcher.default_cwd(&site.spec);
+        description.capabilities.force_remove = true;
+        description.capabilities.isolated = L::ISOLATED;
+        description
+    }
+
+    async fn spawn(&self, request: Spawn) -> Result<Process> {
+        let (run, record) = self.inner.current()?;
+        if record.warded {
+            through_guest::spawn(self.driver().await?, request).await
+        } else if is_running(&run, &record) {
+            unwarded::spawn(&self.inner.site, &run, &record.id, request)
+        } else {
+            Err(not_running())
+        }
+    }
+
+    async fn connect(&self, _: &Spec) -> Result<Option<Link>> {
+        let (run, record) = self.inner.current()?;
+        let first = self.inner.attachment().link.take();
+        if first.is_some() || !record.warded {
+            return Ok(first);
+        }
+        call(&run, &record.id).await?.map(Some).ok_or_else(not_running)
+    }
+
+    async fn refresh(&self) -> Result<()> {
+        let (site, run) = (&self.inner.site, self.inner.attachment().run.clone());
+        home_files::refresh(&site.spec, &run, &site.notices)
+    }
+
+    async fn recover(&self) -> Result<()> {
+        let _changing = self.inner.changing.lock().await;
+        let (run, record) = self.inner.current()?;
+        let is_well =
+            if record.warded { call(&run, &record.id).await?.is_some() } else { is_running(&run, &record) };
+        if is_well || !self.inner.may_start {
+            return Ok(());
+        }
+        if record.private {
+            end(&run).await?;
+            erase(&run.0).await?;
+        }
+        let mut site = self.inner.site.clone();
+        let now = site.open(false).await?;
+        if now.record.id != record.id {
+            let kept = if now.record.keeps.is_some() || !L::ISOLATED {
+                "its processes and shell state are"
+            } else {
+                "all that it held is"
+            };
+            site.notices.push(
+                NoticeKind::Replaced,
+                format!("the sandbox was removed and this is a fresh one: {kept} gone"),
+            );
+        }
+        *self.inner.attachment() = now;
+        self.refresh().await
+    }
+
+    async fn cleanup(&self, force_remove: bool) -> Result<()> {
+        if let Some(driver) = self.driver.lock().await.take() {
+            driver.close();
+        }
+        let _changing = self.inner.changing.lock().await;
+        let (run, record) = {
+            let mut attachment = self.inner.attachment();
+            attachment.link = None;
+            (attachment.run.clone(), attachment.record.clone())
+        };
+        if !(force_remove || record.private && self.inner.may_start) {
+            return Ok(());
+        }
+        self.inner.removed.store(true, Ordering::Relaxed);
+        // A handle that outlives its home must not bring the folders back.
+        if run.0.exists() {
+            let site = &self.inner.site;
+            let _lock = site.store.lock(&site.spec.identity.with_task(&record.task)).await?;
+            if run.read()?.is_none_or(|now| now.id == record.id) {
+                end(&run).await?;
+                erase(&run.0).await?;
+            }
+        }
+        self.inner.attachment().ownership = None;
+        Ok(())
+    }
+}

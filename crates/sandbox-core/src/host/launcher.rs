@@ -1,0 +1,64 @@
+//! The trait that such a back end implements.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use async_trait::async_trait;
+
+use super::Mount;
+use crate::{Check, Error, ErrorKind, Feature, Notices, Result, Spec};
+
+/// Says how to start a sandbox on this machine. Each is a [`Backend`](crate::Backend).
+#[async_trait]
+pub trait Launcher: Clone + Send + Sync + 'static {
+    /// The back end's name, and that of its folder in [`Spec::sandbox_dir`].
+    const NAME: &'static str;
+    /// What it can honour.
+    const FEATURES: &'static [Feature];
+    /// Whether the sandbox has a file system of its own, made of [`Launch::mounts`]. If not, the
+    /// user is told at each open that nothing is isolated.
+    const ISOLATED: bool;
+
+    /// The program that runs [`Launch::argv`] in a new sandbox, and lasts for as long as that does.
+    ///
+    /// Only its program, arguments and variables count. It inherits no variable.
+    fn command(&self, launch: &Launch<'_>) -> Result<Command>;
+
+    /// Finds or fetches what `command` needs. It comes before anything is made or replaced.
+    async fn prepare(&self, _spec: &Spec, _notices: &Notices) -> Result<()> {
+        Ok(())
+    }
+
+    /// The error for a program that said `complaint` and ended before the guest answered.
+    fn explain(&self, complaint: &str) -> Error {
+        Error::new(ErrorKind::Backend, format!("cannot start the {} sandbox: {complaint}", Self::NAME))
+            .with_hint("run `sandbox doctor`")
+    }
+
+    /// Checks what `prepare` needs, and fetches nothing. If all is well, a sandbox is then tried.
+    async fn check(&self, _spec: &Spec) -> Vec<Check> {
+        Vec::new()
+    }
+
+    /// Where a new shell session starts when the settings name no place.
+    fn default_cwd(&self, spec: &Spec) -> String {
+        if spec.workspace.is_some() { "/workspace" } else { "/root" }.to_owned()
+    }
+}
+
+/// One start of a sandbox.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Launch<'a> {
+    /// The settings.
+    pub spec: &'a Spec,
+    /// What is to run inside.
+    pub argv: Vec<String>,
+    /// What to mount, each after the mount that it lies in. Every source exists.
+    pub mounts: Vec<Mount>,
+    /// A private host folder that is empty at each start, and goes with the sandbox.
+    pub scratch: PathBuf,
+    /// A host folder, which may not exist, for changes to the image's files. No other running
+    /// sandbox has it. Where files are kept it outlives the sandbox, until a reset or a purge.
+    pub layer: PathBuf,
+}

@@ -1,0 +1,172 @@
+//! Starts a sandbox under its warden, and ends it.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::fs::{Mode, OFlags};
+use tokio::process::{Child, Command};
+
+use super::layout::{self, DOOR};
+use super::record::Record;
+use super::site::{Attachment, Site};
+use super::store::{RunFolder, cannot_write, replace, wait_for};
+use super::{Launch, Launcher, Mount, erase, home_files, unwarded};
+use crate::guest::{Binary, Link, Serve, make_fifo};
+use crate::process::last_words;
+use crate::{DriverChoice, Error, ErrorKind, Result};
+
+const START_LIMIT: Duration = Duration::from_secs(60);
+/// The warden kills what is left after 10 s.
+pub(super) const STOP_LIMIT: Duration = Duration::from_secs(20);
+
+impl<L: Launcher> Site<L> {
+    /// The guest is the only way into an isolated sandbox, so there even the plain driver needs it.
+    pub(super) fn binary(&self) -> Result<Option<Binary>> {
+        let mut spec = self.spec.clone();
+        if L::ISOLATED {
+            spec.driver = DriverChoice::Auto;
+        }
+        let machine = if cfg!(target_os = "linux") { std::env::consts::ARCH } else { std::env::consts::OS };
+        let binary = Binary::select(&spec, machine)?;
+        if L::ISOLATED && binary.is_none() {
+            let message = format!(
+                "the {} back end needs Linux and a guest, and this build has none for {machine}",
+                L::NAME
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message)
+                .with_hint("use the docker back end, or on Linux set `guest_path`"));
+        }
+        Ok(binary)
+    }
+
+    /// Nothing of the sandbox may be running, and the caller holds the task's lock.
+    pub(super) async fn start(
+        &self,
+        run: RunFolder,
+        record: Record,
+        binary: Option<Binary>,
+    ) -> Result<Attachment> {
+        erase(&run.0.join("live")).await?;
+        let set_up = || {
+            fs::create_dir_all(run.live("scratch"))?;
+            let alive = File::create(run.live("alive"))?;
+            alive.lock()?;
+            run.write(&record)?;
+            Ok(alive)
+        };
+        let alive = set_up().map_err(|cause| cannot_write(&run.0, &cause))?;
+        let Some(binary) = binary else {
+            let ownership = record.private.then_some(alive);
+            return Ok(Attachment { run, record, link: None, ownership });
+        };
+        run.doorbell().install()?;
+        let fill_door = || {
+            let variables = self.spec.env.iter().flat_map(|(name, value)| [name, "=", value, "\0"]);
+            replace(&run.door().join("variables"), variables.collect::<String>().as_bytes(), 0o600)?;
+            self.store.link_guest(&binary, &run.door().join("guest"))
+        };
+        fill_door().map_err(|cause| cannot_write(&run.door(), &cause))?;
+        let command = self.launcher.command(&self.launch(&run, &record)?)?;
+        let link = self.ward(&run, &record, &command, alive).await?;
+        Ok(Attachment { run, record, link: Some(link), ownership: None })
+    }
+
+    fn launch(&self, run: &RunFolder, record: &Record) -> Result<Launch<'_>> {
+        let mut mounts = self.mounts()?;
+        if L::ISOLATED {
+            mounts.push(Mount::new(run.door(), DOOR, true));
+            mounts.extend(home_files::mounts(&self.spec, run)?);
+            mounts.sort_by(|a, b| a.target.cmp(&b.target));
+            layout::make(&mounts)?;
+        }
+        let door = if L::ISOLATED { DOOR.to_owned() } else { text(&run.door())? };
+        let serve = Serve::new(format!("{door}/guest"), format!("@sandbox-{}", record.id))
+            .variables(format!("{door}/variables"))
+            .lease(self.spec.lease())
+            .doorbell(door);
+        let layer = if record.has_task_layer { self.task_folder() } else { run.0.clone() }.join("layer");
+        Ok(Launch { spec: &self.spec, argv: serve.argv(), mounts, scratch: run.live("scratch"), layer })
+    }
+
+    /// Runs `program` under a warden, and waits for the guest's first call or the program's end.
+    async fn ward(
+        &self,
+        run: &RunFolder,
+        record: &Record,
+        program: &std::process::Command,
+        alive: File,
+    ) -> Result<Link> {
+        let mut warden = Command::new(run.door().join("guest"));
+        warden.arg("ward");
+        if record.private {
+            warden.arg("--erase").arg(&run.0);
+        }
+        warden.arg("--").arg(program.get_program()).args(program.get_args()).current_dir("/");
+        warden.env_clear().envs(program.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        let doorbell = run.doorbell();
+        let set_up = || {
+            make_fifo(&run.live("stop"))?;
+            warden.stdin(File::options().read(true).write(true).open(run.live("stop"))?);
+            warden.stdout(alive).stderr(File::create(run.live("log"))?);
+            Ok((File::open(run.live("log"))?, doorbell.hold_calls()?))
+        };
+        let (log, _held) = set_up().map_err(|cause| cannot_write(&run.0, &cause))?;
+        let mut warden = spawn(warden).await?;
+        let called = tokio::select! {
+            called = doorbell.ring(START_LIMIT) => called?,
+            _ = warden.wait() => {
+                let said = last_words(io::read_to_string(log).unwrap_or_default().as_bytes());
+                return Err(self.launcher.explain(if said.is_empty() { "it ended without a word" } else { &said }));
+            }
+        };
+        // A program that lives on must not collect zombies.
+        tokio::spawn(async move { warden.wait().await });
+        called.ok_or_else(|| {
+            Error::new(ErrorKind::NoAnswer, format!("the sandbox did not start in {START_LIMIT:?}"))
+                .with_hint("run `sandbox doctor`")
+        })
+    }
+}
+
+/// It takes the command so as to drop it, and with it this process's hold on the warden's lock.
+async fn spawn(mut warden: Command) -> Result<Child> {
+    // A child that another thread has forked may still have the newly written program open.
+    let attempt = || match warden.spawn() {
+        Err(cause) if cause.kind() == io::ErrorKind::ExecutableFileBusy => None,
+        other => Some(other),
+    };
+    let spawned = wait_for(Duration::from_secs(5), attempt).await;
+    spawned.unwrap_or_else(|| Err(io::ErrorKind::ExecutableFileBusy.into())).map_err(|cause| {
+        Error::io(format_args!("run {}", warden.as_std().get_program().display()), &cause)
+            .with_hint("set `sandbox_dir` to a folder from which programs may run")
+    })
+}
+
+/// Ends every process of the sandbox, and waits for that.
+pub(super) async fn end(run: &RunFolder) -> Result<()> {
+    if let Ok(Some(record)) = run.read()
+        && !record.warded
+    {
+        unwarded::end(&record.id).await?;
+    } else if run.is_held() {
+        let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        if let Ok(stop) = rustix::fs::open(run.live("stop"), flags, Mode::empty()) {
+            let _ = File::from(stop).write_all(b"\n");
+        }
+        wait_for(STOP_LIMIT, || (!run.is_held()).then_some(())).await.ok_or_else(|| {
+            Error::new(ErrorKind::NoAnswer, format!("the sandbox did not stop in {STOP_LIMIT:?}")).with_hint(
+                "if another machine shares `sandbox_dir`, stop it there; else look for a process stuck on a disk",
+            )
+        })?;
+    }
+    erase(&run.0.join("live")).await
+}
+
+pub(super) fn text(path: &Path) -> Result<String> {
+    path.to_str().map(str::to_owned).ok_or_else(|| {
+        Error::new(ErrorKind::Config, format!("the path {} is not UTF-8", path.display()))
+            .with_hint("set `sandbox_dir` to another folder")
+    })
+}

@@ -1,0 +1,48 @@
+//! The host's environment, as a value.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustix::fs::Access;
+
+/// A snapshot of environment variables.
+#[derive(Clone)]
+pub struct Variables(Arc<BTreeMap<OsString, OsString>>);
+
+impl Variables {
+    /// Those of this process, as they are now.
+    #[must_use]
+    pub fn from_env() -> Self {
+        std::env::vars_os().collect()
+    }
+
+    /// Every name with its value.
+    pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+        self.0.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
+    }
+
+    /// The program of that name on `PATH`.
+    #[must_use]
+    pub fn find_program(&self, name: &str) -> Option<PathBuf> {
+        let path = self.0.get(OsStr::new("PATH"))?;
+        // A relative entry would run whatever an agent left in the working directory.
+        let programs = std::env::split_paths(path).filter(|one| one.is_absolute()).map(|one| one.join(name));
+        programs.into_iter().find(|one| one.is_file() && rustix::fs::access(one, Access::EXEC_OK).is_ok())
+    }
+}
+
+impl<N: Into<OsString>, V: Into<OsString>> FromIterator<(N, V)> for Variables {
+    fn from_iter<T: IntoIterator<Item = (N, V)>>(pairs: T) -> Self {
+        Self(Arc::new(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect()))
+    }
+}
+
+/// Leaves out the variables, which hold secrets.
+impl fmt::Debug for Variables {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Variables").finish_non_exhaustive()
+    }
+}

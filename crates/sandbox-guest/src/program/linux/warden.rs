@@ -1,0 +1,139 @@
+//! Stands outside a sandbox that has no engine, and holds all of its processes.
+//!
+//! The host starts it with three descriptors, none of which the sandbox gets:
+//! - input, a FIFO: anything written to it asks for the sandbox's end;
+//! - output, a locked file: the lock is free once the last process is gone;
+//! - errors, a file that takes the start of what the program complains of.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use rustix::pipe::PipeFlags;
+use rustix::process::{Pid, Signal, WaitOptions};
+
+use super::fork;
+use super::options::USAGE;
+use super::processes::{self, Table};
+use super::server::STOP_GRACE_MS;
+use super::signals::{self, Signals};
+use super::wait::{WaitList, after_ms, is_past};
+
+const KILL_INTERVAL_MS: u64 = 20;
+
+#[derive(Clone, Copy)]
+enum Event {
+    Signal,
+    Stop,
+    Complaint,
+}
+
+/// The arguments are `[--erase FOLDER] -- PROGRAM ARGUMENT…`.
+pub fn run(arguments: impl Iterator<Item = OsString>) -> io::Result<()> {
+    let arguments: Vec<_> = arguments.collect();
+    let (folder, program, rest) = match arguments.as_slice() {
+        [end, program, rest @ ..] if end == "--" => (None, program, rest),
+        [flag, folder, end, program, rest @ ..] if flag == "--erase" && end == "--" => {
+            (Some(PathBuf::from(folder)), program, rest)
+        }
+        _ => return Err(io::Error::other(USAGE)),
+    };
+    // Whatever the client was started with must neither stay open nor get into the sandbox.
+    fork::close_others(&[]);
+    let _ = rustix::process::setsid();
+    let signals = Signals::take_over()?;
+    rustix::process::set_child_subreaper(Some(Pid::INIT))?;
+    let (complaints, errors) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+    rustix::io::ioctl_fionbio(&complaints, true)?;
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    let main = fork::child([null.as_fd(), null.as_fd(), errors.as_fd()], &[], || {
+        let _ = rustix::process::set_parent_process_death_signal(Some(Signal::TERM));
+        signals::unblock_all();
+        let cause = Command::new(program).args(rest).exec();
+        eprintln!("cannot run {}: {cause}", program.display());
+        127
+    })?;
+    drop(errors);
+    watch(main, &signals, Complaints { pipe: Some(complaints), room: 8192 })?;
+    folder.map_or(Ok(()), |folder| sandbox_guest::erase::erase(&folder))
+}
+
+/// Returns when no descendant is left.
+fn watch(main: Pid, signals: &Signals, mut complaints: Complaints) -> io::Result<()> {
+    let (stop, mut kill_at) = (io::stdin(), None);
+    loop {
+        let mut list = WaitList::default();
+        list.readable(signals, Event::Signal);
+        if kill_at.is_none() {
+            list.readable(&stop, Event::Stop);
+        }
+        if let Some(pipe) = &complaints.pipe {
+            list.readable(pipe, Event::Complaint);
+        }
+        list.until(kill_at);
+        let mut ends = false;
+        for event in list.wait()? {
+            match event {
+                Event::Signal => ends |= signals.asked_to_end(),
+                Event::Stop => ends = true,
+                Event::Complaint => complaints.pass_on(),
+            }
+        }
+        loop {
+            match rustix::process::wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, _))) => ends |= pid == main,
+                Ok(None) => break,
+                Err(_) => {
+                    complaints.pass_on();
+                    return Ok(());
+                }
+            }
+        }
+        if is_past(kill_at) {
+            let table = Table::read();
+            let all: Vec<_> = table.under(rustix::process::getpid()).iter().map(|one| one.pid).collect();
+            processes::kill_all(&all);
+            kill_at = Some(after_ms(KILL_INTERVAL_MS));
+        } else if ends && kill_at.is_none() {
+            ask_to_end(main);
+            kill_at = Some(after_ms(STOP_GRACE_MS + 1000));
+        }
+    }
+}
+
+/// While the program runs only the guest is asked, so that the programs which serve its file
+/// systems last for as long as its commands.
+fn ask_to_end(main: Pid) {
+    let table = Table::read();
+    let all = table.under(rustix::process::getpid());
+    let guest = all.iter().find(|one| one.is_ours).filter(|_| all.iter().any(|one| one.pid == main));
+    match guest {
+        Some(guest) => processes::terminate_all(&[guest.pid]),
+        None => processes::terminate_all(&all.iter().map(|one| one.pid).collect::<Vec<_>>()),
+    }
+}
+
+struct Complaints {
+    pipe: Option<OwnedFd>,
+    /// The sandbox can write to the pipe too, and must not fill the host's disk.
+    room: usize,
+}
+
+impl Complaints {
+    fn pass_on(&mut self) {
+        let mut chunk = [0; 8192];
+        match self.pipe.as_ref().map(|pipe| rustix::io::read(pipe, &mut chunk)) {
+            Some(Ok(0)) => self.pipe = None,
+            Some(Ok(count)) => {
+                let kept = count.min(self.room);
+                self.room -= kept;
+                let _ = io::stderr().write_all(&chunk[..kept]);
+            }
+            _ => {}
+        }
+    }
+}
