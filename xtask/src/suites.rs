@@ -14,6 +14,8 @@ const NEEDS: &[(&str, &[Need])] = &[
     ("docker", needs::PRIVATE_DOCKER),
     ("drivers", needs::SHELL_TOOLS),
     ("mcp", &[needs::MCP_CLIENT]),
+    ("hosts", &[needs::BUBBLEWRAP, needs::APPTAINER]),
+    ("demo", needs::NATIVE_DEMO),
     ("unit", needs::PRIVATE_DOCKER),
     ("unit", needs::PRIVATE_PODMAN),
     ("unit", &[needs::OPENSSL, needs::REGISTRY, needs::SSH_CLIENT, needs::SSH_SERVER]),

@@ -64,7 +64,7 @@ impl Context {
 
     pub fn target_of(&self, config: &Config) -> Result<Target> {
         let (spec, notices) = (config.spec(self.task()?), self.console.notices());
-        Ok(Target { backend: backends::choose(config)?, spec, notices })
+        Ok(Target { backend: backends::choose(config, &spec)?, spec, notices })
     }
 
     fn task(&self) -> Result<String> {

@@ -50,6 +50,16 @@ pub const SSH_CLIENT: Need = Debian("openssh-client", "ssh");
 /// `sshd`, for logins over loopback.
 pub const SSH_SERVER: Need = Debian("openssh-server", "sshd");
 
+/// The `bwrap` program, for the native back end.
+pub const BUBBLEWRAP: Need = Debian("bubblewrap", "bwrap");
+
+/// The `apptainer` program.
+pub const APPTAINER: Need = Need::Conda(&["apptainer=1.4"]);
+
+/// What the demo runs in a native sandbox, which has only this machine's programs.
+pub const NATIVE_DEMO: &[Need] =
+    &[BUBBLEWRAP, Debian("python3", "/usr/bin/python3"), Debian("procps", "pgrep")];
+
 /// `ruff` and `mypy`.
 pub const PYTHON_LINTERS: Need = PyPi(&["ruff==0.17.8", "mypy==2.5.0"]);
 

@@ -16,8 +16,15 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, context: &Context) -> Result<Exit> {
-        let target = context.target(None)?;
-        let all = target.backend.list(&target.spec).await?;
+        let config = context.config(None)?;
+        let target = context.target_of(&config)?;
+        let mut all = target.backend.list(&target.spec).await?;
+        if let Some(other) = crate::backends::other_default(&config, &target.spec) {
+            match other.list(&target.spec).await {
+                Ok(more) => all.extend(more),
+                Err(error) => context.console.error(&error),
+            }
+        }
         context.console.report(self.json, &all, |all| table(all));
         Ok(Exit::SUCCESS)
     }

@@ -1,0 +1,92 @@
+//! Apptainer's command line.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use sandbox_core::host::Launch;
+use sandbox_core::{Error, ErrorKind, Result, printable};
+
+use crate::image::Image;
+
+/// With `--no-init` the guest is the first process. `bind-paths` and `hostfs` are the host folders
+/// that a site's configuration mounts in every container.
+const JAIL: &str = "--quiet --nocolor exec --containall --no-init --no-eval --no-umask --no-privs --pwd /";
+const NOT_MOUNTED: &str = "bind-paths,hostfs,cwd";
+/// What package managers need of root, as on Docker.
+const ROOTS_CAPABILITIES: &str = "CHOWN,DAC_OVERRIDE,FOWNER,SETUID,SETGID";
+
+pub(crate) fn add(program: &mut Command, launch: &Launch<'_>, image: &Image) -> Result<()> {
+    program.args(JAIL.split_whitespace());
+    if rustix::process::getuid().is_root() {
+        program.args(["--add-caps", ROOTS_CAPABILITIES, "--no-mount", &format!("{NOT_MOUNTED},sys")]);
+        // The kernel lets the host's root write these even without a capability.
+        for lever in
+            ["/proc/sys", "/proc/sysrq-trigger"].map(Path::new).into_iter().filter(|one| one.exists())
+        {
+            bind(program, lever, lever, true)?;
+        }
+    } else {
+        program.args(["--no-mount", NOT_MOUNTED]);
+    }
+    if !launch.spec.network {
+        program.args(["--net", "--network", "none"]);
+    }
+    // An overlay means nothing over another image, so each image has its own.
+    program.arg("--overlay").arg(plain(&made(launch.layer.join(&image.key))?)?);
+    // Without this, /tmp and /var/tmp share 64 MB of memory.
+    program.arg("--workdir").arg(made(launch.scratch.join("work"))?);
+    let hosts = launch.scratch.join("hosts");
+    if fs::copy("/etc/hosts", &hosts).is_ok() {
+        bind(program, &hosts, Path::new("/etc/hosts"), false)?;
+    }
+    for (index, mount) in launch.mounts.iter().enumerate() {
+        let source = mount.source.clone().map_or_else(|| made(launch.scratch.join(index.to_string())), Ok)?;
+        if mount.target == Path::new("/root") {
+            // Only this flag sets HOME.
+            program.arg("--home").arg(format!("{}:/root", plain(&source)?));
+            if mount.read_only {
+                return Err(Error::new(ErrorKind::Config, "Apptainer cannot make /root read-only")
+                    .with_hint("choose another path in `docker_volumes`"));
+            }
+        } else {
+            bind(program, &source, &mount.target, mount.read_only)?;
+        }
+    }
+    program.arg(&image.root).args(&launch.argv);
+    Ok(())
+}
+
+fn made(folder: PathBuf) -> Result<PathBuf> {
+    fs::create_dir_all(&folder)
+        .map_err(|cause| Error::io(format_args!("make {}", folder.display()), &cause))?;
+    Ok(folder)
+}
+
+fn bind(program: &mut Command, source: &Path, target: &Path, read_only: bool) -> Result<()> {
+    let mode = if read_only { "ro" } else { "rw" };
+    program.arg("--bind").arg(format!("{}:{}:{mode}", plain(source)?, plain(target)?));
+    Ok(())
+}
+
+/// Apptainer splits its flags at these characters, and a path must not become two mounts.
+fn plain(path: &Path) -> Result<&str> {
+    path.to_str().filter(|text| !text.contains([':', ',', '"', '\\', '\n'])).ok_or_else(|| {
+        let path = printable(&path.to_string_lossy());
+        Error::new(ErrorKind::Config, format!("Apptainer cannot mount {path}"))
+            .with_hint("use a path with no colon, comma, quote or backslash in it")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_cannot_bring_a_second_mount_or_an_option() {
+        for path in ["/a,/etc", "/a:rw"] {
+            assert_eq!(plain(Path::new(path)).unwrap_err().kind(), ErrorKind::Config);
+        }
+        assert!(plain(Path::new("/a b/日本")).is_ok());
+    }
+}

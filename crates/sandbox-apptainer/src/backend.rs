@@ -1,0 +1,98 @@
+//! The back end's entry points.
+
+use std::process::Command;
+
+use async_trait::async_trait;
+use sandbox_core::host::{Launch, Launcher, Variables};
+use sandbox_core::{Check, Error, ErrorKind, Feature, Notices, Result, Spec};
+
+use crate::arguments;
+use crate::image::Image;
+
+/// Sandboxes that are Apptainer or Singularity containers.
+#[derive(Debug, Clone)]
+pub struct ApptainerBackend {
+    variables: Variables,
+}
+
+impl ApptainerBackend {
+    /// Uses the program on this process's `PATH`, and pulls with its variables.
+    #[must_use]
+    pub fn from_env() -> Self {
+        Self::new(Variables::from_env())
+    }
+
+    /// Uses the program on the `PATH` of `variables`, and pulls with them. None gets into a sandbox.
+    #[must_use]
+    pub fn new(variables: Variables) -> Self {
+        Self { variables }
+    }
+
+    fn program(&self) -> Result<Command> {
+        let found =
+            ["apptainer", "singularity"].into_iter().find_map(|name| self.variables.find_program(name));
+        found.map(Command::new).ok_or_else(|| {
+            Error::new(ErrorKind::NotInstalled, "neither `apptainer` nor `singularity` is on PATH")
+                .with_hint("install Apptainer, or load its module")
+        })
+    }
+}
+
+#[async_trait]
+impl Launcher for ApptainerBackend {
+    const NAME: &'static str = "singularity";
+    const FEATURES: &'static [Feature] = &[
+        Feature::Image,
+        Feature::NetworkOff,
+        Feature::Mounts,
+        Feature::Ephemeral,
+        Feature::Variables,
+        Feature::HostUser,
+    ];
+    const ISOLATED: bool = true;
+
+    async fn prepare(&self, spec: &Spec, notices: &Notices) -> Result<()> {
+        let mut program = self.program()?;
+        program.env_clear().envs(self.variables.iter());
+        Image::of(spec)?.obtain(program, notices).await
+    }
+
+    fn command(&self, launch: &Launch<'_>) -> Result<Command> {
+        let mut program = self.program()?;
+        // Others, such as APPTAINER_BIND and APPTAINERENV_*, would open the sandbox up.
+        let is_needed = |name: &str| ["PATH", "HOME", "LD_LIBRARY_PATH"].contains(&name);
+        program.envs(self.variables.iter().filter(|(name, _)| is_needed(&name.to_string_lossy())));
+        arguments::add(&mut program, launch, &Image::of(launch.spec)?)?;
+        Ok(program)
+    }
+
+    fn explain(&self, complaint: &str) -> Error {
+        let says = |signs: &[&str]| signs.iter().any(|sign| complaint.contains(sign));
+        let (kind, hint) = if says(&["namespace"]) {
+            (ErrorKind::PermissionDenied, "allow user namespaces, or install Apptainer's setuid starter")
+        } else if says(&["overlay"]) {
+            (ErrorKind::Backend, "set `sandbox_dir` to a folder on a local disk")
+        } else if says(&["image", "/bin/sh", "exec format"]) {
+            (ErrorKind::Image, "check `singularity_image`")
+        } else {
+            (ErrorKind::Backend, "run `sandbox doctor`")
+        };
+        Error::new(kind, format!("Apptainer cannot start the sandbox: {complaint}")).with_hint(hint)
+    }
+
+    async fn check(&self, spec: &Spec) -> Vec<Check> {
+        let program = match self.program() {
+            Ok(program) => Check::ok("apptainer", program.get_program().to_string_lossy()),
+            Err(error) => Check::failed("apptainer", &error),
+        };
+        let image = match Image::of(spec) {
+            Ok(image) if image.root.is_dir() => Check::ok("image", spec.image.get()),
+            Ok(_) => {
+                let message = format!("{} is not in the cache yet", spec.image.get());
+                Check::warning("image", message, "the first command fetches it")
+            }
+            Err(error) => Check::failed("image", &error),
+        };
+        vec![program, image]
+    }
+}

@@ -1,0 +1,85 @@
+//! Bubblewrap's command line.
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::process::Command;
+
+use sandbox_core::host::Launch;
+use sandbox_core::{Error, Result};
+
+use crate::etc;
+
+/// The guest is the first process, so that no command can end it, and its end ends them all.
+const JAIL: &str = "--unshare-all --unshare-user --disable-userns --cap-drop ALL --new-session --as-pid-1 \
+                    --die-with-parent --chdir / --proc /proc --dev /dev";
+const SYSTEM: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
+/// The kernel lets the host's root write these even without a capability.
+const ROOTS_LEVERS: [&str; 5] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/fs", "/proc/acpi", "/proc/scsi"];
+const PATH: &str = "/root/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const MIB: u64 = 1 << 20;
+
+/// `users_home` is hidden, like the sandbox's own home, should it lie in a system folder.
+pub(crate) fn command(program: &Path, launch: &Launch<'_>, users_home: Option<&Path>) -> Result<Command> {
+    let spec = launch.spec;
+    let ids = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
+    let mut line = Line(Command::new(program));
+    line.0.args(JAIL.split_whitespace()).args(spec.network.then_some("--share-net"));
+    line.0.envs([("PATH", PATH), ("HOME", "/root"), ("LANG", "C.UTF-8")]);
+    if ids.0 == 0 {
+        for lever in ROOTS_LEVERS.into_iter().filter(|lever| Path::new(lever).exists()) {
+            line.add("--ro-bind", lever, lever);
+        }
+        // As root it would try to give files to users that do not exist here, and fail.
+        line.0.env("TAR_OPTIONS", "--no-same-owner");
+    }
+    for folder in SYSTEM.map(Path::new) {
+        match folder.read_link() {
+            Ok(target) => line.add("--symlink", target, folder),
+            Err(_) if folder.is_dir() => line.add("--ro-bind", folder, folder),
+            Err(_) => {}
+        }
+    }
+    let private = [Some(spec.identity.home()), Some(&spec.sandbox_dir), users_home];
+    for folder in private.into_iter().flatten().filter_map(|folder| folder.canonicalize().ok()) {
+        // A system account's home may be /usr/sbin or the like, and holds nothing of its own.
+        let is_standard =
+            ["/usr", "/usr/bin", "/usr/sbin", "/bin", "/sbin"].map(Path::new).contains(&&*folder);
+        if !is_standard && SYSTEM.iter().any(|system| folder.starts_with(system)) {
+            line.memory(MIB, folder);
+        }
+    }
+    let etc = launch.scratch.join("etc");
+    let folders = etc::stage(Path::new("/etc"), &etc, ids)
+        .map_err(|cause| Error::io("make the sandbox's /etc", &cause))?;
+    line.add("--ro-bind", &etc, "/etc");
+    for folder in folders.iter().map(|name| Path::new("/etc").join(name)) {
+        line.add("--ro-bind", &folder, &folder);
+    }
+    line.memory(512 * MIB, "/tmp");
+    line.memory(256 * MIB, "/var/tmp");
+    line.memory(spec.limits.shm_bytes.unwrap_or(64 * MIB), "/dev/shm");
+    for mount in &launch.mounts {
+        match &mount.source {
+            Some(source) => {
+                line.add(if mount.read_only { "--ro-bind" } else { "--bind" }, source, &mount.target)
+            }
+            None if mount.target == Path::new("/workspace") => line.memory(10240 * MIB, &mount.target),
+            None => line.memory(1024 * MIB, &mount.target),
+        }
+    }
+    // Both are memory of no set size.
+    line.0.args(["--remount-ro", "/dev", "--remount-ro", "/", "--"]).args(&launch.argv);
+    Ok(line.0)
+}
+
+struct Line(Command);
+
+impl Line {
+    fn add(&mut self, flag: &str, source: impl AsRef<OsStr>, target: impl AsRef<OsStr>) {
+        self.0.arg(flag).arg(source).arg(target);
+    }
+
+    fn memory(&mut self, bytes: u64, target: impl AsRef<OsStr>) {
+        self.0.args(["--size", &bytes.to_string(), "--tmpfs"]).arg(target);
+    }
+}
