@@ -2,12 +2,13 @@
 
 use std::fs;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
 use bollard::query_parameters::RemoveVolumeOptions;
 use futures_util::TryStreamExt;
+use sandbox_core::host::own_mount_in;
 use sandbox_core::{Error, ErrorKind, NoticeKind, Result, printable};
 
 use crate::image::Image;
@@ -77,7 +78,7 @@ pub(crate) async fn remove_volumes(site: &Site) -> Result<bool> {
 }
 
 async fn remove_folder(site: &Site, folder: &Path, images: &[Option<&str>]) -> Result<()> {
-    if let Some(mount) = users_mount_in(site, folder) {
+    if let Some(mount) = own_mount_in(&site.spec, folder) {
         let message =
             format!("kept {}, because your own mount {} is in it", folder.display(), mount.display());
         site.notices.push(NoticeKind::Files, printable(&message));
@@ -105,25 +106,6 @@ async fn remove_folder(site: &Site, folder: &Path, images: &[Option<&str>]) -> R
         Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(cannot_delete(folder, &cause)),
         _ => Ok(()),
     }
-}
-
-/// A source of one of the user's volumes, or a mount point of the host's, in or at `folder`.
-fn users_mount_in(site: &Site, folder: &Path) -> Option<PathBuf> {
-    let folder = folder.canonicalize().ok().filter(|_| !folder.is_symlink())?;
-    let table = fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
-    let mount_points =
-        table.lines().filter_map(|line| line.split(' ').nth(4)).map(unescape).map(PathBuf::from);
-    let sources = site.spec.volumes.iter().map(|volume| PathBuf::from(&volume.source));
-    let sources = sources.chain(site.spec.workspace.clone()).filter(|source| source.is_absolute());
-    sources
-        .filter_map(|source| source.canonicalize().ok())
-        .chain(mount_points)
-        .find(|path| path.starts_with(&folder))
-}
-
-/// The kernel writes these four characters in octal in its table of mounts.
-fn unescape(path: &str) -> String {
-    path.replace(r"\040", " ").replace(r"\011", "\t").replace(r"\012", "\n").replace(r"\134", r"\")
 }
 
 /// Empties `folder` from a container that sees nothing else, since root in a sandbox made its files.

@@ -10,8 +10,8 @@ mod serve;
 
 pub use binary::Binary;
 pub use doorbell::Doorbell;
-pub(crate) use install::{ENTER_RUNTIME_DIR, install_and_connect};
 pub(crate) use doorbell::make_fifo;
 pub use install::stop_installed;
+pub(crate) use install::{ENTER_RUNTIME_DIR, install_and_connect};
 pub use link::Link;
 pub use serve::Serve;
