@@ -3,13 +3,15 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use sandbox_rig::{Engine, Image, Need, Result, Run, cargo, needs, target_dir};
+use sandbox_rig::{Engine, Image, Need, Result, Run, Scratch, cargo, needs, target_dir};
 
 use crate::stage::Stage;
 use crate::{Words, child};
 
 /// About 20 MB, and enough for the story.
 const SMALL_IMAGE: &str = "python:3-alpine";
+const SET_UP: &str =
+    "cd /workspace; python3 -m venv --without-pip v; . v/bin/activate; python -m http.server 8000 &";
 
 struct Step<'a> {
     story: &'a str,
@@ -25,6 +27,11 @@ pub fn run(mut words: Words) -> Result<bool> {
 
     child::run(cargo().args(["build", "--package", "sandbox-cli"]))?;
     let binary = target_dir().join("debug/sandbox");
+    let wants_engine = always_private || named.is_some();
+    if cfg!(target_os = "linux") && !wants_engine && Engine::from_env().is_err() {
+        println!("No engine answers, so this uses the native back end.");
+        return show_native(&binary).map(|()| true);
+    }
     let stage = Stage::docker(always_private)?;
     let wanted = named.as_deref().unwrap_or(SMALL_IMAGE);
     let pulled = if offline { Err("--offline was given".into()) } else { pull(&stage, wanted) };
@@ -44,6 +51,19 @@ pub fn run(mut words: Words) -> Result<bool> {
 pub fn show_offline(stage: &Stage, binary: &Path) -> Result<()> {
     Need::install_packages(needs::IMAGES)?;
     show(stage, binary, &Image::Debian.ensure(stage.engine())?)
+}
+
+pub fn show_native(binary: &Path) -> Result<()> {
+    Need::install_packages(needs::NATIVE_DEMO)?;
+    let scratch = Scratch::new(None)?;
+    // With the network on, the server would listen on this machine's own.
+    std::fs::write(
+        scratch.path().join("config.yaml"),
+        "terminal:\n  backend: native\n  docker_network: false\n",
+    )?;
+    let played = tell(&scratch, binary, &["exec", SET_UP]);
+    scratch.command(binary).arg("rm").run()?;
+    played
 }
 
 /// An image that the engine did not have before.
@@ -69,11 +89,22 @@ fn pull<'a>(stage: &'a Stage, image: &'a str) -> Result<Option<Pulled<'a>>> {
 }
 
 fn show(stage: &Stage, binary: &Path, image: &str) -> Result<()> {
-    let set_up = "cd /workspace; python3 -m venv v; . v/bin/activate; python -m http.server 8000 &";
+    let played = tell(stage.scratch(), binary, &["exec", "--image", image, SET_UP]);
+    let left = stage.engine().containers(stage.scratch().profile());
+    // An image cannot go while a container uses it.
+    stage.scratch().command(binary).arg("rm").run()?;
+    played?;
+    if !left?.is_empty() {
+        return Err("`sandbox rm` left a container".into());
+    }
+    Ok(())
+}
+
+fn tell(scratch: &Scratch, binary: &Path, first: &[&str]) -> Result<()> {
     let steps = [
         Step {
             story: "The first command makes the sandbox. This one leaves a server running.",
-            args: &["exec", "--image", image, set_up],
+            args: first,
             status: 0,
             output: &[],
         },
@@ -99,18 +130,10 @@ fn show(stage: &Stage, binary: &Path, image: &str) -> Result<()> {
         Step { story: "What it may use, and does.", args: &["status"], status: 0, output: &["running"] },
         Step { story: "The end.", args: &["rm"], status: 0, output: &[] },
     ];
-    let played = steps.iter().try_for_each(|step| play(stage, binary, step));
-    let left = stage.engine().containers(stage.scratch().profile());
-    // An image cannot go while a container uses it.
-    stage.scratch().command(binary).arg("rm").run()?;
-    played?;
-    if !left?.is_empty() {
-        return Err("`sandbox rm` left a container".into());
-    }
-    Ok(())
+    steps.iter().try_for_each(|step| play(scratch, binary, step))
 }
 
-fn play(stage: &Stage, binary: &Path, step: &Step<'_>) -> Result<()> {
+fn play(scratch: &Scratch, binary: &Path, step: &Step<'_>) -> Result<()> {
     if child::interrupted() {
         return Err("interrupted".into());
     }
@@ -118,7 +141,7 @@ fn play(stage: &Stage, binary: &Path, step: &Step<'_>) -> Result<()> {
         step.args.iter().map(|word| if word.contains(' ') { format!("'{word}'") } else { (*word).into() });
     println!("\n# {}\n$ sandbox {}", step.story, quoted.collect::<Vec<_>>().join(" "));
     let start = Instant::now();
-    let ran = stage.scratch().command(binary).args(step.args).run()?;
+    let ran = scratch.command(binary).args(step.args).run()?;
     println!("{}{}({}, {} ms)", ran.stdout, ran.stderr, ran.status, start.elapsed().as_millis());
     if ran.status.code() != Some(step.status) || !step.output.iter().all(|text| ran.stdout.contains(text)) {
         return Err(format!("expected the status {} and the output {:?}", step.status, step.output).into());

@@ -20,6 +20,7 @@ cargo xtask test [--private-engine] [SUITE]...
     Runs the lints and every test, and installs what they need. --list names the suites.
 cargo xtask demo [--private-engine] [--offline | --image IMAGE]
     Builds sandbox and shows its main job. --offline builds an image and asks no registry.
+    Where no engine answers, it uses the native back end.
 cargo xtask bench [--private-engine] [--quick] [GROUP]...
     Measures sandbox beside its peers, and rewrites those groups of docs/performance.md.
     --quick only checks that the benchmarks work. --list names the groups.

@@ -144,7 +144,12 @@ fn run_suite(suite: &Work, stage: Option<&Stage>, tally: &mut Tally) -> Result<(
             )
         }
         Work::Python => lint_python(),
-        Work::Demo => crate::demo::show_offline(stage.ok_or("the demo needs an engine")?, &debug_binary()),
+        Work::Demo => {
+            if cfg!(target_os = "linux") {
+                crate::demo::show_native(&debug_binary())?;
+            }
+            crate::demo::show_offline(stage.ok_or("the demo needs an engine")?, &debug_binary())
+        }
     };
     check.map(|()| tally.passed += 1)
 }

@@ -5,6 +5,7 @@ mod crowd;
 mod files;
 mod guest;
 mod jobs;
+mod native;
 mod open;
 mod stream;
 
@@ -16,6 +17,7 @@ use crate::table::Row;
 pub const ALL: &[Group] = &[
     commands::GROUP,
     open::GROUP,
+    native::GROUP,
     stream::GROUP,
     guest::GROUP,
     jobs::GROUP,
