@@ -1,0 +1,83 @@
+//! What only Apptainer does.
+
+use std::fs;
+use std::net::TcpListener;
+
+use sandbox_tests::{Expect, Must, Run, wait_until};
+
+use crate::bed::{Bed, apptainer_sif};
+
+const IMAGE: &str = "TERMINAL_SINGULARITY_IMAGE";
+
+#[test]
+#[ignore = "needs Apptainer"]
+fn the_overlay_lasts_until_a_reset_and_has_one_user_at_a_time() {
+    let bed = Bed::apptainer();
+    bed.exec("echo installed >/opt/tool");
+    let mut second = bed.sandbox(["exec", "test -e /opt/tool"]);
+    second.env("TERMINAL_DOCKER_PERSIST_ACROSS_PROCESSES", "false");
+    second.run().fails(1, &["has its overlay"]);
+    bed.sandbox(["rm"]).run().succeeds();
+    second.run().succeeds();
+    assert_eq!(bed.exec("cat /opt/tool"), "installed\n");
+    bed.sandbox(["reset"]).run().succeeds();
+    bed.exec("test ! -e /opt/tool");
+}
+
+#[test]
+#[ignore = "needs Apptainer"]
+fn an_image_is_unpacked_once_and_stays_the_sandboxs_unless_another_is_named() {
+    let mut bed = Bed::apptainer();
+    let sif = apptainer_sif();
+    let start =
+        |task| bed.sandbox(["--task", task, "exec", "test -e /bin/busybox"]).env(IMAGE, &sif).start().must();
+    for racer in ["a", "b", "default"].map(start) {
+        racer.finish().succeeds();
+    }
+    let cached = fs::read_dir(bed.store().join(".images/v1")).must().flatten();
+    assert_eq!(cached.filter(|entry| entry.path().is_dir()).count(), 1);
+    bed.sandbox(["exec", "true"]).run().fails(125, &["the image is", "sandbox reset"]);
+    bed.settings.retain(|(name, _)| *name != IMAGE);
+    for step in ["stop", "reset"] {
+        bed.sandbox([step]).run().succeeds();
+        bed.exec("test -e /bin/busybox");
+    }
+}
+
+#[test]
+#[ignore = "needs Apptainer"]
+fn a_wrong_image_is_named_and_costs_no_sandbox() {
+    let bed = Bed::apptainer();
+    bed.exec("export KEPT=1");
+    let closed = TcpListener::bind("127.0.0.1:0").must().local_addr().must();
+    let recipe = bed.write("recipe.def", "Bootstrap: scratch\n");
+    for (image, cause) in [
+        (format!("docker://{closed}/none"), "connection refused"),
+        (bed.path().join("missing.sif").display().to_string(), "No such file"),
+        (bed.work_dir().display().to_string(), "neither a SIF file nor"),
+        (recipe.display().to_string(), "neither a SIF file nor"),
+    ] {
+        bed.sandbox(["reset"]).env(IMAGE, &image).run().fails(125, &[&image, cause, "singularity_image"]);
+    }
+    assert_eq!(bed.exec("echo $KEPT"), "1\n");
+}
+
+#[test]
+#[ignore = "needs Apptainer"]
+fn a_purge_waits_for_a_private_sandbox_that_uses_the_folders() {
+    let bed = Bed::apptainer();
+    let mut command = bed.sandbox(["exec", "-i", "echo ready; cat"]);
+    let owner = command.env("TERMINAL_DOCKER_PERSIST_ACROSS_PROCESSES", "false").start().must();
+    wait_until("it is ready", || owner.stdout() == "ready\n");
+    bed.sandbox(["rm", "--purge"]).run().fails(125, &["uses these folders"]);
+    owner.finish().succeeds();
+    bed.sandbox(["rm", "--purge"]).run().succeeds();
+    bed.assert_clean();
+}
+
+#[test]
+fn without_the_program_it_says_so() {
+    let bed = Bed::local();
+    let mut command = bed.sandbox(["--backend", "apptainer", "exec", "true"]);
+    command.env("PATH", bed.work_dir()).run().fails(125, &["install Apptainer"]);
+}

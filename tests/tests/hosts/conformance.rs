@@ -1,0 +1,83 @@
+//! The conformance suite, on each back end.
+
+use sandbox_apptainer::ApptainerBackend;
+use sandbox_core::conformance::Suite;
+use sandbox_core::host::Variables;
+use sandbox_core::{Backend, DriverChoice, Identity, Setting, Spec};
+use sandbox_local::LocalBackend;
+use sandbox_native::NativeBackend;
+use sandbox_tests::{Expect, Must, Run};
+
+use crate::bed::Bed;
+
+const INNER_HOME: &str = "SANDBOX_TEST_CONFORMANCE_HOME";
+
+fn variables(bed: &Bed) -> Variables {
+    bed.variables().into_iter().chain(bed.settings.clone()).collect()
+}
+
+async fn passes(backend: &dyn Backend, spec: Spec) {
+    let report = Suite::new(backend, spec).run().await;
+    assert!(report.is_success(), "{report}");
+}
+
+async fn passes_and_leaves_nothing(backend: &dyn Backend, bed: &Bed, driver: DriverChoice) {
+    let mut spec = bed.spec("conformance");
+    spec.driver = driver;
+    if let Some((_, image)) = bed.settings.iter().find(|(name, _)| name.ends_with("_IMAGE")) {
+        spec.image = Setting::Named(image.clone());
+    }
+    passes(backend, spec).await;
+    bed.assert_clean();
+}
+
+#[tokio::test]
+async fn local() {
+    let bed = Bed::local();
+    passes_and_leaves_nothing(&LocalBackend::new(variables(&bed)), &bed, DriverChoice::Guest).await;
+}
+
+#[tokio::test]
+async fn local_with_the_plain_driver() {
+    let bed = Bed::local();
+    passes_and_leaves_nothing(&LocalBackend::new(variables(&bed)), &bed, DriverChoice::Plain).await;
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn native() {
+    // The next test runs this one again.
+    if let Some(home) = std::env::var_os(INNER_HOME) {
+        return passes(&NativeBackend::from_env(), Spec::new(Identity::new(home, "default", "t"))).await;
+    }
+    let bed = Bed::native();
+    passes_and_leaves_nothing(&NativeBackend::new(variables(&bed)), &bed, DriverChoice::Guest).await;
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn native_as_an_ordinary_user() {
+    let bed = Bed::native().of_ordinary_user();
+    let mut tests = bed.command(bed.within_reach(&std::env::current_exe().must()));
+    let ran = tests
+        .args(["--ignored", "--exact", "conformance::native"])
+        .env(INNER_HOME, bed.path())
+        .run()
+        .succeeds();
+    assert!(ran.stdout.contains("1 passed"), "{ran}");
+    bed.assert_clean();
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn native_with_the_plain_driver() {
+    let bed = Bed::native();
+    passes_and_leaves_nothing(&NativeBackend::new(variables(&bed)), &bed, DriverChoice::Plain).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Apptainer"]
+async fn apptainer() {
+    let bed = Bed::apptainer();
+    passes_and_leaves_nothing(&ApptainerBackend::new(variables(&bed)), &bed, DriverChoice::Guest).await;
+}

@@ -1,0 +1,75 @@
+//! What only `native` does.
+
+use sandbox_core::{Backend, NoticeKind, Notices, Sandbox};
+use sandbox_native::NativeBackend;
+use sandbox_tests::{Expect, Must, Run, sandbox_binary};
+
+use crate::bed::Bed;
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn the_system_is_read_only_and_its_secrets_are_not_there() {
+    for bed in [Bed::native(), Bed::native().of_ordinary_user()] {
+        let script = r#"for path in /etc/shadow /etc/ssh /etc/ssl/private /run /var/run /home /sys; do
+                [ ! -e $path ] || echo sees $path
+            done
+            for path in / /usr /etc /dev; do [ ! -w $path ] || echo writes $path; done
+            unshare --user true 2>/dev/null && echo nests
+            cd /tmp; tar -cf a.tar --owner=7 -C /etc passwd; tar -xf a.tar || echo no tar
+            whoami >/dev/null || echo no name
+            awk '/CapEff/ { print $2 }' /proc/self/status"#;
+        assert_eq!(bed.exec(script), "0000000000000000\n");
+    }
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn shared_memory_has_the_size_that_is_set() {
+    let bed = Bed::native();
+    let mut command = bed.sandbox(["exec", "head -c 2M /dev/zero >/dev/shm/x"]);
+    command.env("TERMINAL_DOCKER_SHM_SIZE", "1m").run().fails(1, &["No space left"]);
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn without_user_namespaces_it_says_so_and_runs_nothing() {
+    let bed = Bed::native();
+    let restricted = |args: &[&str]| {
+        let mut command = bed.command("bwrap");
+        command.args(["--unshare-user", "--disable-userns", "--dev-bind", "/", "/"]);
+        command.arg(sandbox_binary()).args(args).run()
+    };
+    let ran = restricted(&["exec", "echo ran"]).fails(125, &["user namespaces", "max_user_namespaces"]);
+    assert_eq!(ran.stdout, "");
+    assert!(restricted(&["doctor"]).must().stdout.contains("user namespaces"));
+    bed.assert_clean();
+}
+
+#[test]
+fn without_bubblewrap_it_names_the_package() {
+    let bed = Bed::local();
+    let mut command = bed.sandbox(["--backend", "native", "exec", "true"]);
+    command.env("PATH", bed.work_dir()).run().fails(125, &["bwrap", "`bubblewrap`"]);
+    assert!(!bed.path().join("sandboxes").exists());
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn a_live_handle_outlasts_a_stop_and_a_removal_and_never_joins_a_weaker_sandbox() {
+    let (bed, backend) = (Bed::native(), NativeBackend::from_env());
+    let mut spec = bed.spec("default");
+    spec.network = false;
+    let sandbox = Sandbox::open(&backend, spec.clone()).await.must();
+    let next_notice = async || {
+        tokio::time::sleep(std::time::Duration::from_millis(150)).await;
+        sandbox.execute("true").await.map(|output| output.outcome.notices[0].kind)
+    };
+    backend.stop(&spec).await.must();
+    assert_eq!(next_notice().await.must(), NoticeKind::Restarted);
+    backend.remove(&spec, false, &Notices::default()).await.must();
+    assert_eq!(next_notice().await.must(), NoticeKind::Replaced);
+    bed.sandbox(["reset"]).run().succeeds();
+    assert!(next_notice().await.unwrap_err().message().contains("docker_network"));
+    sandbox.cleanup(true).await.must();
+    assert_eq!(bed.listed().len(), 1, "the other's sandbox was removed");
+}
