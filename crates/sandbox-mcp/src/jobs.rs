@@ -210,14 +210,14 @@ impl Tool for SendText {
 
     async fn call(self, shared: &Shared) -> Result<Job> {
         let sandbox = shared.sandbox().await?;
-        let send = async {
+        let delivery = async {
             sandbox.send_to_job(&self.id, self.text.as_bytes()).await?;
             if self.close == Some(true) {
                 sandbox.close_job_input(&self.id).await?;
             }
             sandbox.job(&self.id).await
         };
-        let sent = tokio::time::timeout(PATIENCE, send).await.map_err(|_| {
+        let sent = tokio::time::timeout(PATIENCE, delivery).await.map_err(|_| {
             Error::new(
                 ErrorKind::NoAnswer,
                 "the job is not reading its input, and may get only part of the text",

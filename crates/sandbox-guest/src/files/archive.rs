@@ -184,7 +184,7 @@ pub fn size_of_first_file(start: &[u8]) -> Option<u64> {
     }
 }
 
-/// Writes an entry's header, in the GNU form, which BusyBox and BSD read too.
+/// Writes an entry's header, in the GNU form, which other kinds of `tar` read too.
 pub(super) fn write_header(output: &mut impl Write, entry: &Entry) -> io::Result<()> {
     let (kind, size, target) = match &entry.kind {
         Kind::File(size) => (EntryType::Regular, *size, &[][..]),

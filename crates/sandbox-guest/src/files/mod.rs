@@ -33,7 +33,8 @@ const SMALL: usize = 256 << 10;
 /// Does `task`, with `input` and `output` as its data.
 pub fn perform(task: &FileTask, input: impl Read, mut output: impl Write) -> Verdict {
     let nothing = |()| Tally::default();
-    let input = BufReader::with_capacity(MOST_DATA, input);
+    // Enough for many headers, and so small that the reads of a large file pass it by.
+    let input = BufReader::with_capacity(32 << 10, input);
     match task {
         FileTask::Read { path, offset, length } => {
             single::read(path_of(path), *offset, *length, output).map(nothing)
@@ -80,7 +81,8 @@ fn failure(cause: impl Into<io::Error>) -> Failure {
 }
 
 fn at(path: impl Display, failure: Failure) -> Failure {
-    Failure::new(failure.kind, format!("{}: {}", shortened(&path.to_string()), failure.message))
+    let Failure { kind, message } = failure;
+    Failure::new(kind, format!("{}: {message}", shortened(&path.to_string())))
 }
 
 /// Leaves room for the cause in a message that is cut.
@@ -112,20 +114,33 @@ fn too_deep() -> Failure {
 }
 
 /// Copies up to `most` bytes, and gives their number.
+///
+/// Each write is a full buffer, since a file takes aligned writes much faster than what a pipe gives.
 fn copy(from: impl Read, to: &mut impl Write, most: u64) -> io::Result<u64> {
     let (mut from, mut copied) = (from.take(most), 0);
-    let mut buffer = vec![0; usize::try_from(most).map_or(MOST_DATA, |most| most.min(MOST_DATA))];
+    let mut buffer = vec![0; usize::try_from(most).map_or(SMALL, |most| most.min(SMALL))];
     loop {
-        match from.read(&mut buffer) {
-            Ok(0) => return Ok(copied),
-            Ok(count) => {
-                to.write_all(&buffer[..count])?;
-                copied += count as u64;
-            }
+        let count = fill(&mut from, &mut buffer)?;
+        if count == 0 {
+            return Ok(copied);
+        }
+        to.write_all(&buffer[..count])?;
+        copied += count as u64;
+    }
+}
+
+/// Reads until `buffer` is full or the input ends.
+fn fill(from: &mut impl Read, buffer: &mut [u8]) -> io::Result<usize> {
+    let mut filled = 0;
+    while filled < buffer.len() {
+        match from.read(&mut buffer[filled..]) {
+            Ok(0) => break,
+            Ok(count) => filled += count,
             Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
             Err(cause) => return Err(cause),
         }
     }
+    Ok(filled)
 }
 
 fn copy_exactly(from: impl Read, to: &mut impl Write, size: u64) -> io::Result<()> {

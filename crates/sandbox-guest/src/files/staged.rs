@@ -38,20 +38,11 @@ impl<'a> Staged<'a> {
 
     /// Puts it in the place of whatever has that name. A link there is replaced, not followed.
     pub fn commit(mut self, name: &[u8]) -> io::Result<()> {
-        let own = match &self.name {
-            Some(own) => own,
-            None => {
-                let own = passing_name();
-                rustix::fs::linkat(
-                    self.folder,
-                    proc_path(&self.file),
-                    self.folder,
-                    &own,
-                    AtFlags::SYMLINK_FOLLOW,
-                )?;
-                self.name.insert(own)
-            }
-        };
+        let own = self.name.clone().unwrap_or_else(passing_name);
+        if self.name.is_none() {
+            rustix::fs::linkat(self.folder, proc_path(&self.file), self.folder, &own, AtFlags::SYMLINK_FOLLOW)?;
+            self.name = Some(own.clone());
+        }
         match rustix::fs::renameat(self.folder, own, self.folder, name) {
             Ok(()) => self.name = None,
             // A file that is mounted by itself, as /etc/hosts is, cannot be replaced.
