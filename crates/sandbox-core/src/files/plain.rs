@@ -24,14 +24,7 @@ const MOST_NOISE: u64 = 1 << 20;
 const GRACE: Duration = Duration::from_secs(5);
 
 pub(super) async fn perform(environment: &dyn Environment, task: &FileTask, ends: &mut Ends) -> Result<Exit> {
-    let request = request_for(task);
-    let Process { stdin, stdout, stderr, mut control } = match environment.spawn(request.clone()).await {
-        Ok(process) => process,
-        Err(_) => {
-            environment.recover().await?;
-            environment.spawn(request).await?
-        }
-    };
+    let Process { stdin, stdout, stderr, mut control } = start(environment, request_for(task)).await?;
     ends.announce_start(None);
     let (input, output) = (&mut ends.input, &ends.output);
     let run = async {
@@ -58,6 +51,19 @@ pub(super) async fn perform(environment: &dyn Environment, task: &FileTask, ends
         if status == 0 { Ok(Tally::default()) } else { Err(failure_of(&complaint, status)) };
     let _ = output.send(Piece::Data(Channel::Error, encode(&verdict))).await;
     Ok(Exit { status, ..Exit::default() })
+}
+
+async fn start(environment: &dyn Environment, request: Spawn) -> Result<Process> {
+    use ErrorKind::{Closed, Config, NotInstalled, PermissionDenied, Unsupported};
+    match environment.spawn(request.clone()).await {
+        Err(error)
+            if !matches!(error.kind(), Closed | Config | NotInstalled | PermissionDenied | Unsupported) =>
+        {
+            environment.recover().await?;
+            environment.spawn(request).await
+        }
+        started => started,
+    }
 }
 
 async fn pass_input(input: &mut mpsc::Receiver<Vec<u8>>, mut stdin: Writer) {

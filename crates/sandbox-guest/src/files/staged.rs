@@ -40,7 +40,13 @@ impl<'a> Staged<'a> {
     pub fn commit(mut self, name: &[u8]) -> io::Result<()> {
         let own = self.name.clone().unwrap_or_else(passing_name);
         if self.name.is_none() {
-            rustix::fs::linkat(self.folder, proc_path(&self.file), self.folder, &own, AtFlags::SYMLINK_FOLLOW)?;
+            rustix::fs::linkat(
+                self.folder,
+                proc_path(&self.file),
+                self.folder,
+                &own,
+                AtFlags::SYMLINK_FOLLOW,
+            )?;
             self.name = Some(own.clone());
         }
         match rustix::fs::renameat(self.folder, own, self.folder, name) {
