@@ -106,12 +106,22 @@ do_remove() {
 
 do_remove_all() { rm -rf "$@"; }
 
+# Some builds of BusyBox have no --exclude. There `find` chooses the names, and the archive of each
+# batch is joined to the next without its end marker.
+pack_without_exclude() {
+    for option do shift; set -- "$@" -path "${option#--exclude=}" -prune -o; done
+    batch='set -o pipefail; tar -cf - --no-recursion "$@" | head -c -1024'
+    find . "$@" -exec sh -c "$batch" sh {} + && head -c 1024 /dev/zero
+}
+
 do_pack() {
     exists "$1"
     if [ -d "$1" ]; then
         cd -P "$1" 2>/dev/null || fail 'Permission denied'
         shift
-        tar -cf - "$@" .
+        if [ $# -eq 0 ] || tar -cf - "$1" /dev/null >/dev/null 2>&1
+        then tar -cf - "$@" .
+        else pack_without_exclude "$@"; fi
     else
         regular "$1"
         [ -r "$1" ] || fail 'Permission denied'
