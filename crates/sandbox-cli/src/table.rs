@@ -6,7 +6,7 @@ use sandbox_core::printable;
 use unicode_width::UnicodeWidthStr;
 
 /// A longer cell is shown whole, but does not widen the other rows.
-const WIDEST: usize = 48;
+const WIDEST: usize = 56;
 
 /// `N` columns, two spaces apart. Each row is one line.
 #[derive(Default)]

@@ -13,7 +13,7 @@ pub struct Args {
     /// The port in the sandbox, after the local one if that differs; 0 there takes any free port
     #[arg(value_name = "[LOCAL:]PORT", required = true)]
     ports: Vec<Ports>,
-    /// The image, if the sandbox has to be made
+    /// The image; a sandbox that exists must have it already
     #[arg(long)]
     image: Option<String>,
     /// Print each address as a JSON object

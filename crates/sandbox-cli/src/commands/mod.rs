@@ -1,6 +1,7 @@
 //! The subcommands, one to a file. Each has an `Args` with `run(self, &Context) -> Result<Exit>`.
 //!
-//! A flag named `json` also makes a failure print as JSON.
+//! A flag named `json` also makes a failure print as JSON. Only the chosen subcommand's options are
+//! ever built (`defer`), and then a doc comment on one of its structs would replace its help line.
 
 mod completions;
 mod config;
@@ -28,6 +29,7 @@ use crate::context::Context;
 use crate::exit::Exit;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Run a command, making the sandbox if there is none
     Exec(exec::Args),

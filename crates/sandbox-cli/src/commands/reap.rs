@@ -13,7 +13,7 @@ pub struct Args {
     sweep: Sweep,
 }
 
-/// The options and the report of a subcommand that removes many sandboxes.
+// The options and the report of a subcommand that removes many sandboxes.
 #[derive(clap::Args)]
 pub struct Sweep {
     /// Name them, and remove nothing

@@ -9,7 +9,7 @@ use sandbox_core::{Command, Error, ErrorKind, Result, is_variable_name, printabl
 
 #[derive(clap::Args)]
 pub struct Setting {
-    /// The image, if the sandbox has to be made
+    /// The image; a sandbox that exists must have it already
     #[arg(long)]
     pub image: Option<String>,
     /// The shell session, which keeps the directory and variables [default: default]
