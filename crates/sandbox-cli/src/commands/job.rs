@@ -184,9 +184,14 @@ impl Logs {
 
 async fn stream_log(context: &Context, mut log: JobLog) -> Result<Exit> {
     while let Some(chunk) = log.next().await? {
-        if chunk.skipped > 0 {
-            let (skipped, offset) = (chunk.skipped, chunk.offset);
-            context.console.remark(&format!("the {skipped} bytes before offset {offset} are no longer kept"));
+        match (chunk.skipped, chunk.offset) {
+            (0, _) => {}
+            (skipped, offset) if skipped == offset => {
+                context.console.remark(&format!("the first {skipped} bytes of the log are no longer kept"));
+            }
+            (skipped, offset) => {
+                context.console.remark(&format!("the {skipped} bytes before offset {offset} are no longer kept"));
+            }
         }
         context.console.stream(Stream::Stdout, chunk.bytes).await;
     }

@@ -1,0 +1,15 @@
+//! The `sandbox` program, run as a user runs it.
+
+mod bad_input;
+mod config;
+mod exec;
+mod forward;
+mod jobs;
+mod lifecycle;
+mod pty;
+mod settings;
+mod signals;
+mod streams;
+mod terminals;
+mod usage;
+mod user;
