@@ -9,8 +9,10 @@ use crate::user::User;
 #[test]
 fn with_no_engine_every_subcommand_says_so() {
     let home = Home::without_engine();
-    let reporting: [&[&str]; 5] = [&["ls"], &["status"], &["reap"], &["prune", "--idle", "1h"], &["job", "ls"]];
-    let others: [&[&str]; 6] = [&["exec", "true"], &["shell"], &["stop"], &["rm"], &["reset"], &["forward", "0:80"]];
+    let reporting: [&[&str]; 5] =
+        [&["ls"], &["status"], &["reap"], &["prune", "--idle", "1h"], &["job", "ls"]];
+    let others: [&[&str]; 6] =
+        [&["exec", "true"], &["shell"], &["stop"], &["rm"], &["reset"], &["forward", "0:80"]];
     for args in reporting.iter().chain(&others) {
         assert_eq!(home.sandbox(*args).run().fails(125, &["error: ", "no-engine.sock", "hint: "]).stdout, "");
     }
@@ -43,7 +45,8 @@ fn a_silent_engine_can_be_interrupted() {
 #[test]
 fn with_broken_settings_nothing_runs() {
     let home = Home::without_engine();
-    let touch = |options: &[&str]| home.sandbox(options).arg("exec").arg("touch").arg(home.path().join("ran")).run();
+    let touch =
+        |options: &[&str]| home.sandbox(options).arg("exec").arg("touch").arg(home.path().join("ran")).run();
     touch(&["--backend", "dokcer"]).fails(125, &["dokcer", "docker"]);
     touch(&["--config", "absent.yaml"]).fails(125, &["absent.yaml", "hint"]);
     home.write("config.yaml", "terminal:\n  backend: local\n  timeout: [5\n");

@@ -11,7 +11,9 @@ fn set_and_unset_keep_the_rest_of_the_file_and_get_prints_the_value_alone() {
     let file = home.write("config.yaml", before);
     assert_eq!([get("timeout"), get("cwd")], ["180\n", "/srv\n"]);
 
-    for (key, value, resolved) in [("timeout", "5m", json!(300)), ("docker_extra_args", "--dns x", json!(["--dns", "x"]))] {
+    for (key, value, resolved) in
+        [("timeout", "5m", json!(300)), ("docker_extra_args", "--dns x", json!(["--dns", "x"]))]
+    {
         assert_eq!(home.sandbox(["config", "set", key, value]).run().fails(0, &["config.yaml"]).stdout, "");
         assert_eq!(home.sandbox(["config", "get", key, "--json"]).run().json(0), resolved);
         home.sandbox(["config", "unset", key]).run().succeeds();
@@ -25,11 +27,16 @@ fn set_and_unset_keep_the_rest_of_the_file_and_get_prints_the_value_alone() {
 fn show_gives_origins_and_masks_secrets() {
     let home = Home::without_engine();
     home.write("config.yaml", "terminal:\n  timeout: 7\n  docker_env: {API_TOKEN: hush}\n");
-    let show = |options: &[&str]| home.sandbox(["config", "show"]).args(options).env("TERMINAL_TIMEOUT", "9").run();
+    let show =
+        |options: &[&str]| home.sandbox(["config", "show"]).args(options).env("TERMINAL_TIMEOUT", "9").run();
     let table = show(&[]).succeeds().stdout;
-    let rows: Vec<_> = table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    let rows: Vec<_> =
+        table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
     let at = rows.iter().position(|row| row == "timeout 9 TERMINAL_TIMEOUT").expect(&table);
-    assert!(rows[at + 1].starts_with("overrode 7 ") && rows[at + 1].ends_with("config.yaml, line 2"), "{table}");
+    assert!(
+        rows[at + 1].starts_with("overrode 7 ") && rows[at + 1].ends_with("config.yaml, line 2"),
+        "{table}"
+    );
 
     let all = show(&["--json", "--backend", "ssh"]).json(0);
     assert_eq!(all.as_array().unwrap().len(), sandbox_config::key_names().count());

@@ -36,7 +36,10 @@ fn a_server_and_its_virtual_environment_outlive_the_process_that_started_them() 
 fn one_argument_is_a_script_and_several_are_words() {
     let user = User::new();
     assert_eq!(user.ok(["exec", "echo $((1 + 1)) | tr 2 b"]), "b");
-    assert_eq!(user.ok(["exec", "printf", "<%s>", "a b", "$HOME", "", "it's", "*", ";"]), "<a b><$HOME><><it's><*><;>");
+    assert_eq!(
+        user.ok(["exec", "printf", "<%s>", "a b", "$HOME", "", "it's", "*", ";"]),
+        "<a b><$HOME><><it's><*><;>"
+    );
     // Options end at the command's first word.
     let words = user.ok(["exec", "echo", "x", "--json", "--task", "t", "-v", "--", "--help"]);
     assert_eq!(words, "x --json --task t -v -- --help");
@@ -71,7 +74,8 @@ fn state_is_kept_by_session_and_options_hold_for_one_command() {
 #[ignore = "needs an engine"]
 fn json_gives_the_outcome_with_the_same_status() {
     let user = User::new();
-    let mut result = user.sandbox(["exec", "--json", "cd /tmp; echo é; printf err >&2; exit 3"]).run().json(3);
+    let mut result =
+        user.sandbox(["exec", "--json", "cd /tmp; echo é; printf err >&2; exit 3"]).run().json(3);
     assert!(result["duration_ms"].take().is_u64());
     let expected = json!({
         "exit_code": 3, "stdout": "é\n", "stderr": "err", "timed_out": false, "truncated": false,
@@ -80,13 +84,19 @@ fn json_gives_the_outcome_with_the_same_status() {
     assert_eq!(result, expected);
 
     let binary = user.sandbox(["exec", "--json", r"printf 'a\377'; printf '\376' >&2"]).run().json(0);
-    assert_eq!([&binary["stdout"], &binary["stdout_base64"], &binary["stderr_base64"]], ["a\u{fffd}", "Yf8=", "/g=="]);
+    assert_eq!(
+        [&binary["stdout"], &binary["stdout_base64"], &binary["stderr_base64"]],
+        ["a\u{fffd}", "Yf8=", "/g=="]
+    );
 
     let late = user.sandbox(["exec", "--json", "--timeout", "2", "echo so far; sleep 99"]).run().json(124);
     assert_eq!(json!([late["exit_code"], late["timed_out"], late["stdout"]]), json!([124, true, "so far\n"]));
 
     assert_eq!(user.sandbox(["exec", "--json", "-i", "cat"]).run_with_input("in").json(0)["stdout"], "in");
-    assert_eq!(user.sandbox(["exec", "--json", "--cwd", "/nowhere", "true"]).run().json(125)["error"]["kind"], "bad_cwd");
+    assert_eq!(
+        user.sandbox(["exec", "--json", "--cwd", "/nowhere", "true"]).run().json(125)["error"]["kind"],
+        "bad_cwd"
+    );
 }
 
 #[test]
@@ -98,7 +108,10 @@ fn captured_output_keeps_its_head_and_tail() {
     assert_eq!(seen, json!(["0123cdef", true, 16, 4]));
 
     let large = user.sandbox(["exec", "--json", "yes | head -c 3000000"]).run().json(0);
-    assert_eq!(json!([large["stdout"].as_str().unwrap().len(), large["stdout_bytes"]]), json!([1 << 20, 3_000_000]));
+    assert_eq!(
+        json!([large["stdout"].as_str().unwrap().len(), large["stdout_bytes"]]),
+        json!([1 << 20, 3_000_000])
+    );
 
     let plain = user.sandbox(["exec", "--max-output", "8", "printf 0123456789abcdef"]).run();
     assert_eq!(plain.fails(0, &["had 16 bytes"]).stdout, "0123cdef");
@@ -130,7 +143,8 @@ fn rm_uses_a_sandbox_and_storage_of_its_own() {
     let user = User::new();
     user.ok(["exec", "export A=1; touch /workspace/shared"]);
     let shared = user.container();
-    let private = user.sandbox(["exec", "--rm", "echo a=$A; ls /workspace; touch /workspace/private; exit 4"]).run();
+    let private =
+        user.sandbox(["exec", "--rm", "echo a=$A; ls /workspace; touch /workspace/private; exit 4"]).run();
     assert_eq!(private.exits(4).stdout, "a=\n");
     user.sandbox(["exec", "--rm", "--cwd", "/nowhere", "true"]).run().exits(125);
     assert_eq!(user.containers(), [shared]);
@@ -142,7 +156,11 @@ fn rm_uses_a_sandbox_and_storage_of_its_own() {
 fn tracing_goes_to_standard_error_and_holds_no_secret() {
     let user = User::new();
     let mut traced = user.sandbox(["exec", "-vv", "-e", "A=hush-1", "echo $A $B $C"]);
-    traced.envs([("TERMINAL_DOCKER_ENV", r#"{"B": "hush-2"}"#), ("TERMINAL_DOCKER_FORWARD_ENV", "C"), ("C", "hush-3")]);
+    traced.envs([
+        ("TERMINAL_DOCKER_ENV", r#"{"B": "hush-2"}"#),
+        ("TERMINAL_DOCKER_FORWARD_ENV", "C"),
+        ("C", "hush-3"),
+    ]);
     let ran = traced.run().fails(0, &["DEBUG", "command ended"]);
     assert_eq!(ran.stdout, "hush-1 hush-2 hush-3\n");
     assert!(!ran.stderr.contains("hush"), "{ran}");

@@ -101,7 +101,10 @@ fn looking_at_jobs_never_makes_or_starts_a_sandbox() {
     };
     refuses_an_unknown_job();
     let mut private = user.sandbox(["job", "start", "true"]);
-    private.env("TERMINAL_DOCKER_PERSIST_ACROSS_PROCESSES", "false").run().fails(125, &["persist mode is off"]);
+    private
+        .env("TERMINAL_DOCKER_PERSIST_ACROSS_PROCESSES", "false")
+        .run()
+        .fails(125, &["persist mode is off"]);
     assert_eq!(user.containers(), [""; 0]);
 
     user.ok(["exec", "true"]);

@@ -27,7 +27,8 @@ fn task_and_profile_choose_the_sandbox_and_no_name_breaks_the_table() {
 
     let all = user.sandbox(["ls", "--json"]).run().json(0);
     let seen = ["task", "profile", "backend", "state"].map(|name| column(&all, name));
-    let expected = json!([[odd, "default"], [user.profile(), profile], ["docker", "docker"], ["running", "running"]]);
+    let expected =
+        json!([[odd, "default"], [user.profile(), profile], ["docker", "docker"], ["running", "running"]]);
     assert_eq!(json!(seen), expected);
     assert!(user.containers().iter().any(|id| all[0]["id"] == **id));
     let (list, status) = (user.ok(["ls"]), user.ok(["status", "--task", odd]));
@@ -105,8 +106,14 @@ fn prune_removes_only_what_nothing_has_used_for_long_enough() {
 
     assert_eq!(user.sandbox(["prune", "--idle", "1h"]).run().fails(0, &["nothing to remove"]).stdout, "");
     let planned = user.ok(["prune", "--idle", "0", "--dry-run"]);
-    assert!(planned.lines().skip(1).all(|row| row.starts_with("idle ")) && planned.contains("would be"), "{planned}");
-    assert_eq!(column(&user.sandbox(["prune", "--idle", "0", "--json"]).run().json(0), "task"), json!(["idle"]));
+    assert!(
+        planned.lines().skip(1).all(|row| row.starts_with("idle ")) && planned.contains("would be"),
+        "{planned}"
+    );
+    assert_eq!(
+        column(&user.sandbox(["prune", "--idle", "0", "--json"]).run().json(0), "task"),
+        json!(["idle"])
+    );
     let left = column(&user.sandbox(["ls", "--json"]).run().json(0), "task");
     assert_eq!(left, json!(["background", "client", "job", "elsewhere"]));
 }

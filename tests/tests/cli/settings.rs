@@ -6,8 +6,10 @@ use std::process::Command;
 use sandbox_tests::{Expect, Home, Image, Must, Run, wait_until};
 use serde_json::json;
 
-const IMAGE: Image<'_> =
-    Image::Derived(&Image::BusyBox, r#"ENTRYPOINT ["sh", "-c", "echo entrypoint >/tmp/entrypoint; exec \"$@\"", "-"]"#);
+const IMAGE: Image<'_> = Image::Derived(
+    &Image::BusyBox,
+    r#"ENTRYPOINT ["sh", "-c", "echo entrypoint >/tmp/entrypoint; exec \"$@\"", "-"]"#,
+);
 
 const SETTINGS: &[(&str, &str)] = &[
     ("backend", "Docker"),
@@ -53,7 +55,8 @@ const OTHER_BACK_ENDS_AND_SECTIONS: &[&str] =
 #[test]
 fn every_docker_and_shell_key_has_a_case() {
     let is_ours = |key: &&str| !OTHER_BACK_ENDS_AND_SECTIONS.iter().any(|prefix| key.starts_with(prefix));
-    let tried: BTreeSet<_> = [SETTINGS, PRIVATE_SETTINGS, LAST_SETTINGS].concat().iter().map(|(key, _)| *key).collect();
+    let tried: BTreeSet<_> =
+        [SETTINGS, PRIVATE_SETTINGS, LAST_SETTINGS].concat().iter().map(|(key, _)| *key).collect();
     assert_eq!(tried, sandbox_config::key_names().filter(is_ours).collect());
 }
 
@@ -70,7 +73,8 @@ fn sandbox(home: &Home, source: Source, settings: &[(&str, &str)], args: &[&str]
     let mut yaml = vec!["terminal:".to_owned()];
     let mut dotenv = vec!["PASSED=passed\nGH_TOKEN=forwarded\nOPENAI_API_KEY=leaked".to_owned()];
     for (key, value) in settings {
-        let (name, value) = (format!("TERMINAL_{}", key.to_uppercase()), value.replace("${IMAGE}", &IMAGE.name()));
+        let (name, value) =
+            (format!("TERMINAL_{}", key.to_uppercase()), value.replace("${IMAGE}", &IMAGE.name()));
         match source {
             Source::Yaml => yaml.push(format!("  {key}: {value}")),
             Source::Variable => drop(command.env(name, value)),
@@ -115,7 +119,9 @@ fn reaches_a_private_sandbox(home: &Home, source: Source) {
     let shared = home.container();
     let args = ["exec", "-i", "tail -c 6 /.sandbox/guest; cat"];
     let running = sandbox(home, source, PRIVATE_SETTINGS, &args).start().must();
-    wait_until("it shows the guest's end", || running.stdout().len() == 6 || running.stderr().contains("error"));
+    wait_until("it shows the guest's end", || {
+        running.stdout().len() == 6 || running.stderr().contains("error")
+    });
     assert_eq!(running.stdout(), "marked", "{}", running.stderr());
     let private = home.inspect(&home.containers().into_iter().find(|id| *id != shared).unwrap());
     let user = format!("{}:{}", rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());

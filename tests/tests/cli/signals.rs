@@ -44,7 +44,8 @@ fn each_signal_ends_the_tree_and_spares_the_rest() {
 #[ignore = "needs an engine"]
 fn under_nohup_a_hangup_is_ignored() {
     let user = User::new();
-    let mut running = ready(&mut with_hangup(&user, "ignore", &["exec", "-i", "echo ready; read x; exit $x"]));
+    let mut running =
+        ready(&mut with_hangup(&user, "ignore", &["exec", "-i", "echo ready; read x; exit $x"]));
     running.signal("HUP").must();
     running.stdin.take().unwrap().write_all(b"5\n").unwrap();
     running.finish().exits(5);

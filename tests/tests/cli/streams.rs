@@ -27,7 +27,8 @@ fn bytes_pass_unchanged_and_apart() {
 #[ignore = "needs an engine"]
 fn part_of_a_line_arrives_at_once_and_open_input_does_not_delay_the_exit() {
     let user = User::new();
-    let mut running = user.sandbox(["exec", "-i", "printf 'name? '; read name; echo hi $name"]).start().must();
+    let mut running =
+        user.sandbox(["exec", "-i", "printf 'name? '; read name; echo hi $name"]).start().must();
     wait_until("the prompt shows", || running.stdout() == "name? ");
     let mut still_open = running.stdin.take().unwrap();
     still_open.write_all(b"you\n").unwrap();
@@ -42,7 +43,9 @@ fn a_closed_pipe_is_quiet_and_ends_the_command() {
     assert_eq!((ran.stdout.as_str(), ran.stderr.as_str()), ("y\n141\n", ""));
     assert_eq!(user.count("sleep 741|yes"), 0);
 
-    for args in [&["ls"][..], &["config", "show"], &["completions", "bash"], &["exec", "--json", "true"], &["--help"]] {
+    for args in
+        [&["ls"][..], &["config", "show"], &["completions", "bash"], &["exec", "--json", "true"], &["--help"]]
+    {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let output = user.sandbox(args).stdout(writer).output().unwrap();

@@ -35,7 +35,9 @@ fn a_shell_shares_the_session_follows_the_size_and_survives_ctrl_c() {
     pty.press("echo $PWD $A $(stty size)\r");
     pty.expect("/etc before 30 100\r\n");
 
-    pty.press("echo $((6 * 7)); until [ \"$(stty size)\" = '40 120' ]; do sleep 0.1; done; echo $((6 * 8))\r");
+    pty.press(
+        "echo $((6 * 7)); until [ \"$(stty size)\" = '40 120' ]; do sleep 0.1; done; echo $((6 * 8))\r",
+    );
     pty.expect("42\r\n");
     pty.resize(40, 120);
     pty.expect("48\r\n");

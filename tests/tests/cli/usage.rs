@@ -33,7 +33,8 @@ fn wrong_usage_exits_with_2_before_any_engine_is_asked() {
 
 /// Each subcommand with its line of help, from the help of `path`.
 fn subcommands(help: &str) -> impl Iterator<Item = (&str, &str)> {
-    let rows = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let rows =
+        help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
     rows.filter_map(|row| row.trim().split_once(' ')).filter(|(name, _)| *name != "help")
 }
 
@@ -41,7 +42,8 @@ fn subcommands(help: &str) -> impl Iterator<Item = (&str, &str)> {
 fn every_subcommand_has_its_own_help_a_completion_and_a_place_in_the_manual() {
     let home = Home::without_engine();
     let manual = include_str!("../../../docs/cli.md");
-    let completions = ["bash", "zsh", "fish"].map(|shell| home.sandbox(["completions", shell]).run().succeeds().stdout);
+    let completions =
+        ["bash", "zsh", "fish"].map(|shell| home.sandbox(["completions", shell]).run().succeeds().stdout);
     let top = home.sandbox(["-h"]).run().succeeds().stdout;
     assert!(subcommands(&top).count() > 10, "{top}");
     for (name, about) in subcommands(&top) {

@@ -190,7 +190,9 @@ async fn stream_log(context: &Context, mut log: JobLog) -> Result<Exit> {
                 context.console.remark(&format!("the first {skipped} bytes of the log are no longer kept"));
             }
             (skipped, offset) => {
-                context.console.remark(&format!("the {skipped} bytes before offset {offset} are no longer kept"));
+                context
+                    .console
+                    .remark(&format!("the {skipped} bytes before offset {offset} are no longer kept"));
             }
         }
         context.console.stream(Stream::Stdout, chunk.bytes).await;
