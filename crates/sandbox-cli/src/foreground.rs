@@ -63,9 +63,11 @@ pub fn conclude(context: &Context, outcome: &Outcome) -> Exit {
                 .remark("the command timed out; give a longer --timeout, or use `sandbox job start`");
             Exit::TIMED_OUT
         }
-        Ending::Interrupted => {
-            context.signals.received().map_or(Exit::CLOSED_PIPE, crate::signals::Signal::exit)
-        }
+        Ending::Interrupted => match context.signals.received() {
+            Some(signal) => signal.exit(),
+            None if context.console.is_broken() => Exit::CLOSED_PIPE,
+            None => Exit::of(outcome.exit_code),
+        },
         _ => Exit::of(outcome.exit_code),
     }
 }
@@ -74,7 +76,7 @@ pub fn conclude(context: &Context, outcome: &Outcome) -> Exit {
 async fn attend<T>(
     context: &Context,
     control: &Control,
-    input: Option<Input>,
+    mut input: Option<Input>,
     end: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     let watch = async {
@@ -85,7 +87,6 @@ async fn attend<T>(
         control.interrupt();
         std::future::pending::<Infallible>().await
     };
-    let mut input = input;
     let mut end = std::pin::pin!(end);
     let failure = tokio::select! {
         biased;

@@ -47,7 +47,7 @@ fn a_shell_shares_the_session_follows_the_size_and_survives_ctrl_c() {
     pty.press("\x03");
     pty.expect("^C");
     pty.expect("# ");
-    pty.press("cd /usr; export A=after$?; exit 6\r");
+    pty.press("export A=after$?; cd /usr; exit 6\r");
     pty.exits(6);
     assert_eq!(user.ok(["exec", "echo $PWD $A"]), "/usr after130");
 }

@@ -75,6 +75,10 @@ impl Console {
         self.0.outlet.stream(stream, bytes).await;
     }
 
+    pub fn is_broken(&self) -> bool {
+        self.0.outlet.is_broken()
+    }
+
     /// Waits until a result could not be written, as when the pipe is closed.
     pub async fn broken(&self) {
         self.0.outlet.broken().await;

@@ -64,6 +64,10 @@ impl Outlet {
         self.send(Item::Output(stream, bytes, room));
     }
 
+    pub fn is_broken(&self) -> bool {
+        self.writer.failure.borrow().is_some()
+    }
+
     /// Waits until a write has failed.
     pub async fn broken(&self) {
         let _ = self.writer.failure.subscribe().wait_for(Option::is_some).await;
