@@ -16,6 +16,7 @@ const NEEDS: &[(&str, &[Need])] = &[
     ("mcp", &[needs::MCP_CLIENT]),
     ("hosts", &[needs::BUBBLEWRAP, needs::APPTAINER]),
     ("demo", needs::NATIVE_DEMO),
+    ("sync", needs::IMAGES),
     ("unit", needs::PRIVATE_DOCKER),
     ("unit", needs::PRIVATE_PODMAN),
     ("unit", &[needs::OPENSSL, needs::REGISTRY, needs::SSH_CLIENT, needs::SSH_SERVER]),

@@ -8,7 +8,7 @@ use tokio::sync::{Mutex, watch};
 use tracing::Instrument;
 
 use crate::driver::Place;
-use crate::{Error, ErrorKind, Result, Sandbox};
+use crate::{Driver, Error, ErrorKind, Result, Sandbox};
 
 const LIMIT: Duration = Duration::from_secs(30);
 
@@ -21,11 +21,13 @@ pub(crate) struct Cleanups {
 }
 
 impl Cleanups {
-    /// It goes on as a task, whether or not the result is awaited.
+    /// It goes on as a task, whether or not the result is awaited. It first reviews the synced
+    /// files of `to_review`, and then closes its driver.
     pub(crate) fn start(
         &self,
         place: &Arc<Place>,
         force_remove: bool,
+        to_review: Option<Sandbox>,
     ) -> impl Future<Output = Result<()>> + use<> {
         self.begun.store(true, Ordering::Relaxed);
         let (place, turn, held) =
@@ -34,6 +36,10 @@ impl Cleanups {
             let _held = held;
             let in_turn = async {
                 let _turn = turn.lock().await;
+                if let Some(sandbox) = to_review {
+                    sandbox.review_at_cleanup().await;
+                    sandbox.0.driver.close();
+                }
                 place.environment.cleanup(force_remove).await
             };
             bounded(in_turn).await
@@ -67,8 +73,12 @@ impl Sandbox {
     /// The work starts with the call and goes on if the future is dropped:
     /// [`Sandbox::wait_for_cleanup`] then waits for it. It must be called inside a Tokio runtime.
     pub fn cleanup(&self, force_remove: bool) -> impl Future<Output = Result<()>> + use<> {
-        self.0.driver.close();
-        self.0.cleanups.start(&self.0.place, force_remove)
+        let to_review = self.is_due_for_review(force_remove).then(|| self.clone());
+        // A review uses the guest's connection, and closes it afterwards.
+        if self.driver() == Driver::Plain || (to_review.is_none() && !self.is_under_review()) {
+            self.0.driver.close();
+        }
+        self.0.cleanups.start(&self.0.place, force_remove, to_review)
     }
 
     /// Waits up to `limit` for every cleanup that has begun. True if none is left, or there was none.

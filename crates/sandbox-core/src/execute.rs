@@ -52,21 +52,28 @@ impl Sandbox {
     pub(crate) async fn prepare(&self, command: &Command, purpose: Purpose) -> Result<Run> {
         command.check()?;
         let place = &self.0.place;
-        let run = shell::run_for(command, purpose, &place.spec, &self.seed_name());
+        let mut run = shell::run_for(command, purpose, &place.spec, &self.seed_name());
         if run.script.len() > MOST_FROM_HOST / 2 {
             return Err(Error::new(ErrorKind::InvalidInput, "the command and its variables are over 32 MiB")
                 .with_hint("pass large data as input, or write it to a file"));
         }
         place.environment.refresh().await?;
+        run.needs = self.synced_paths().await?;
         Ok(run)
     }
 
-    /// A refusal for want of a session means that nothing has run, so asking again is safe.
+    /// A refusal for want of synced files or of a session means that nothing has run, so asking again is safe.
     pub(crate) async fn run_in_session(&self, mut run: Run, ends: &mut Ends) -> Result<Exit> {
         let asked = Instant::now();
-        let first = self.0.driver.run(&run, ends).await;
-        if !matches!(&first, Err(Stop::Refused(failure)) if failure.kind == FailureKind::NoSession) {
-            return Ok(first?);
+        let lacks =
+            |tried: &Result<Exit, Stop>, kind| matches!(tried, Err(Stop::Refused(why)) if why.kind == kind);
+        let mut tried = self.0.driver.run(&run, ends).await;
+        if !std::mem::take(&mut run.needs).is_empty() && lacks(&tried, FailureKind::Unprepared) {
+            self.sync_files(asked).await?;
+            tried = self.0.driver.run(&run, ends).await;
+        }
+        if !lacks(&tried, FailureKind::NoSession) {
+            return Ok(tried?);
         }
         run.state.load.push(self.seed(asked).await?);
         Ok(self.0.driver.run(&run, ends).await?)

@@ -42,6 +42,7 @@ mod running;
 mod sandbox;
 mod shell;
 mod spec;
+mod sync;
 mod text;
 
 #[cfg(feature = "conformance")]
@@ -69,4 +70,5 @@ pub use registry::{Overrides, Registry};
 pub use running::{Chunk, Running};
 pub use sandbox::{Activity, Sandbox};
 pub use spec::{DriverChoice, HomeFile, HomeFileKind, Limits, OnDrift, Setting, Sharing, Spec, Volume};
+pub use sync::review_synced_files;
 pub use text::{printable, quote};

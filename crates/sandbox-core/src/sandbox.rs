@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use crate::cleanup::Cleanups;
 use crate::driver::{AnyDriver, Place};
+use crate::sync::FileSync;
 use crate::{Backend, Description, Driver, Environment, Notices, Result, Spec};
 
 /// One open sandbox, on any back end. Clones share it, and commands may run at the same time.
@@ -25,6 +26,7 @@ pub(crate) struct Inner {
     pub(crate) cleanups: Cleanups,
     /// Held while a session's first state is made. It holds when that was last done.
     pub(crate) seeded: tokio::sync::Mutex<Option<Instant>>,
+    pub(crate) sync: FileSync,
     work: Mutex<Work>,
 }
 
@@ -67,17 +69,19 @@ impl Sandbox {
     /// cleaned up.
     pub async fn new(environment: Arc<dyn Environment>, spec: Spec, notices: Notices) -> Result<Self> {
         let place = Arc::new(Place { environment, spec, notices });
-        let cleanups = Cleanups::default();
         match AnyDriver::choose(&place).await {
-            Ok(driver) => {
-                let work = Mutex::new(Work { under_way: 0, last_ended: Instant::now() });
-                Ok(Self(Arc::new(Inner { place, driver, cleanups, seeded: None.into(), work })))
-            }
+            Ok(driver) => Ok(Self::assemble(place, driver)),
             Err(error) => {
-                let _ = cleanups.start(&place, false).await;
+                let _ = Cleanups::default().start(&place, false, None).await;
                 Err(error)
             }
         }
+    }
+
+    pub(crate) fn assemble(place: Arc<Place>, driver: AnyDriver) -> Self {
+        let work = Mutex::new(Work { under_way: 0, last_ended: Instant::now() });
+        let (cleanups, sync) = (Cleanups::default(), FileSync::default());
+        Self(Arc::new(Inner { place, driver, cleanups, seeded: None.into(), sync, work }))
     }
 
     /// What it is and can do.

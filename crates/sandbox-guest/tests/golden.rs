@@ -110,6 +110,7 @@ fn replies() -> Vec<Reply> {
         Kind::Other,
     ];
     replies.extend(kinds.map(|kind| Reply::Failed(Failure::new(kind, "m"))));
+    replies.push(Reply::Failed(Failure::new(Kind::Unprepared, "m")));
     replies
 }
 

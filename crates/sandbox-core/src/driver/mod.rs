@@ -42,8 +42,12 @@ impl AnyDriver {
                 let message = format!("no guest can run in this {} sandbox", description.backend);
                 Err(Error::new(ErrorKind::Unsupported, message).with_hint("set `driver` to `auto`"))
             }
-            None => Ok(Self::Plain(PlainDriver::new(Arc::clone(place)))),
+            None => Ok(Self::plain(place)),
         }
+    }
+
+    pub(crate) fn plain(place: &Arc<Place>) -> Self {
+        Self::Plain(PlainDriver::new(Arc::clone(place)))
     }
 
     /// Runs a shell as the guest's protocol describes [`Run`]. A job's exit is that of its start.

@@ -78,6 +78,19 @@ pub(crate) fn run_for(command: &Command, purpose: Purpose, spec: &Spec, seed: &s
     }
 }
 
+/// What a driver must run for a script of our own, which no session's state may touch.
+pub(crate) fn run_apart(text: &str, limit: Duration) -> Run {
+    Run {
+        id: format!("{:016x}", random()),
+        shells: wrapper::shells(false).to_vec(),
+        script: format!("exec </dev/null; __sandbox_saved=1 __sandbox_command={}\n", crate::quote(text))
+            .into_bytes()
+            .into(),
+        timeout_ms: Some(milliseconds(limit)),
+        ..Run::default()
+    }
+}
+
 pub(crate) fn milliseconds(time: Duration) -> u64 {
     u64::try_from(time.as_millis()).unwrap_or(u64::MAX)
 }

@@ -79,6 +79,11 @@ impl GuestDriver {
         }
     }
 
+    /// Whether it can be used without connecting again.
+    pub(crate) async fn is_responsive(&self) -> bool {
+        self.current().is_responsive().await
+    }
+
     pub(crate) fn close(&self) {
         self.closed.store(true, Ordering::SeqCst);
         self.current().close();

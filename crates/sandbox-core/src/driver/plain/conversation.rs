@@ -298,6 +298,7 @@ async fn opening(stdout: &mut Sections) -> Opening {
     match heading.as_deref() {
         Some("run") => Opening::Running(loaded),
         Some("refused session") => Opening::Refused(FailureKind::NoSession),
+        Some("refused needs") => Opening::Refused(FailureKind::Unprepared),
         Some("refused shell") => Opening::Refused(FailureKind::NoShell),
         Some("failed") => Opening::Failed,
         _ => Opening::Lost,

@@ -67,7 +67,9 @@ impl PlainDriver {
         }
         let result = Box::pin(conversation.carry(self, run, input.as_deref(), ends)).await;
         match (result, input) {
-            (Err(Stop::Refused(failure)), Some(input)) if failure.kind == FailureKind::NoSession => {
+            (Err(Stop::Refused(failure)), Some(input))
+                if matches!(failure.kind, FailureKind::NoSession | FailureKind::Unprepared) =>
+            {
                 ends.input = replay(input);
                 Err(Stop::Refused(failure))
             }

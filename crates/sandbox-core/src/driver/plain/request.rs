@@ -33,7 +33,9 @@ pub(super) fn supervise(run: &Run, buffered: bool) -> Vec<u8> {
         if buffered { "1" } else { "" },
     );
     run.shells.iter().for_each(|shell| offer(shell, &mut text));
-    text += "return 1\n}\n";
+    text += "return 1\n}\nhas_needs() { ";
+    text.extend(run.needs.iter().map(|path| format!("[ -e ~/{} ] && ", quote(path))));
+    text += ":; }\n";
     text += &without_comments(include_str!("end_tree.sh"));
     text += &without_comments(include_str!("supervise.sh"));
     text += "supervise";

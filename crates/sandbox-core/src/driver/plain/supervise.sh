@@ -1,4 +1,5 @@
-# Runs one command. The host has set `_id`, `_load`, `_timeout`, `_buffered` and `choose_shell`.
+# Runs one command. The host has set `_id`, `_load`, `_timeout`, `_buffered`, `choose_shell` and
+# `has_needs`.
 #
 # Its files are `$_work.*`. They are FIFOs, or empty with their news in the name, so that nothing
 # secret is stored, and a command can still run on a full disk.
@@ -6,6 +7,7 @@
 supervise() {
     read -r _size && _script=$(take "$_size") && read -r _whole || exit
     choose_shell || refuse shell
+    has_needs || refuse needs
     load_state
     # After `su`, a command must still be able to open /dev/stdout. The folder keeps others out.
     (umask 0; exec mkfifo "$_work.out" "$_work.err" "$_work.dump" "$_work.setup" "$_work.script") || exit

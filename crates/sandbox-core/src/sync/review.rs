@@ -1,0 +1,201 @@
+//! Fetches the files that a sandbox changed into a new folder on the host, for a person to look at.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::io::AsyncWriteExt;
+use tokio::time::Instant;
+
+use super::scan::{Freshness, Tree};
+use super::survey::Survey;
+use super::{commit, has_ever_synced, make_private_folder, own_records, parents};
+use crate::driver::{AnyDriver, Place};
+use crate::guest::Link;
+use crate::identity::random;
+use crate::{
+    Description, Environment, Error, ErrorKind, NoticeKind, Notices, Process, Result, Sandbox, Sharing,
+    Spawn, Spec,
+};
+
+/// Half of what a cleanup may take.
+const LIMIT: Duration = Duration::from_secs(15);
+/// No further file is begun after this long.
+const LAST_START: Duration = Duration::from_secs(8);
+const MOST_BYTES: u64 = 256 << 20;
+
+/// Fetches the synced files that changed in `environment`, as [`Sandbox::cleanup`] does.
+///
+/// It is for [`Backend::remove`](crate::Backend::remove) and `stop`, while the sandbox still runs.
+/// It takes at most 15 s, never recovers a sandbox, and reports only through `notices`.
+pub async fn review_synced_files(environment: &Arc<dyn Environment>, spec: &Spec, notices: &Notices) {
+    if environment.describe().capabilities.needs_file_sync && has_ever_synced(spec) {
+        let place =
+            Place { environment: Arc::clone(environment), spec: spec.clone(), notices: notices.clone() };
+        review(&place, None).await;
+    }
+}
+
+impl Sandbox {
+    /// True at most once, and only if this handle has run something or the sandbox is about to go.
+    pub(crate) fn is_due_for_review(&self, force_remove: bool) -> bool {
+        let (sync, spec) = (&self.0.sync, self.spec());
+        self.syncs_files()
+            && (force_remove || spec.sharing != Sharing::Shared || sync.has_run.load(Ordering::Relaxed))
+            && has_ever_synced(spec)
+            && !sync.is_reviewed.swap(true, Ordering::Relaxed)
+    }
+
+    /// Whether a review has begun, whether or not it has ended.
+    pub(crate) fn is_under_review(&self) -> bool {
+        self.0.sync.is_reviewed.load(Ordering::Relaxed)
+    }
+
+    pub(crate) async fn review_at_cleanup(&self) {
+        review(&self.0.place, Some(&self.0.driver)).await;
+    }
+
+    async fn review_changes(&self) -> Result<()> {
+        let began = Instant::now();
+        let tree = self.scan(Freshness::Recent).await?;
+        let survey = self.survey(&tree, false).await?;
+        let changed = changed_files(&tree, &survey);
+        let mut fetched = self.fetch(&survey, &changed, || began.elapsed() < LAST_START).await?;
+        fetched.sort_unstable();
+        let is_fetched = |path: &str| fetched.binary_search(&path).is_ok();
+        if !fetched.is_empty() {
+            let record = commit::write_seen(&survey, is_fetched);
+            self.run_script(&format!("records={}; cd .hermes || exit\n{record}", own_records(self.spec())))
+                .await?;
+        }
+        let left: Vec<_> = changed.into_iter().filter(|path| !is_fetched(path)).collect();
+        self.tell("changed in the sandbox, and too large, too many or unreadable to fetch for review", &left);
+        Ok(())
+    }
+
+    /// Fetches every one of `paths`, or fails.
+    pub(super) async fn save_for_review(&self, survey: &Survey, paths: &[&str]) -> Result<()> {
+        let fetched = self.fetch(survey, paths, || true).await?;
+        paths.iter().find(|path| !fetched.contains(path)).map_or(Ok(()), |path| {
+            let message =
+                format!(".hermes/{} changed on both sides, and cannot be fetched", crate::printable(path));
+            Err(Error::new(ErrorKind::Io, message).with_hint("move or remove it in the sandbox"))
+        })
+    }
+
+    /// Gives the paths that it fetched. The folder is new and gets only regular files, so no name
+    /// from the sandbox can lead out of it.
+    async fn fetch<'a>(
+        &self,
+        survey: &Survey,
+        paths: &[&'a str],
+        goes_on: impl Fn() -> bool,
+    ) -> Result<Vec<&'a str>> {
+        let spec = self.spec();
+        let name = format!("{}-{:04x}", chrono::Utc::now().format("%Y%m%dT%H%M%SZ"), random() & 0xffff);
+        let folder = spec.sandbox_dir.join("review").join(spec.identity.folder_name()).join(name);
+        let (mut fetched, mut room) = (Vec::new(), MOST_BYTES);
+        for &path in paths.iter().take_while(|_| goes_on()) {
+            let Some(size) = survey.present.get(path).map(|facts| facts.size).filter(|size| *size <= room)
+            else {
+                continue;
+            };
+            room -= size;
+            match self.fetch_one(&survey.root.join(path), size, &folder.join(path)).await {
+                Ok(()) => fetched.push(path),
+                Err(error) if matches!(error.kind(), ErrorKind::NoAnswer | ErrorKind::Closed) => {
+                    return Err(error);
+                }
+                Err(error) => tracing::debug!(%error, "a changed file cannot be fetched"),
+            }
+        }
+        self.tell(
+            &format!("changed in the sandbox, and copied to {} for review", folder.display()),
+            &fetched,
+        );
+        Ok(fetched)
+    }
+
+    async fn fetch_one(&self, source: &Path, size: u64, destination: &Path) -> Result<()> {
+        let failed = |cause| Error::io("write a file for review", &cause);
+        let mut stream = self.open_file(source, ..size).await?;
+        destination.parent().map(make_private_folder).transpose()?;
+        let mut options = tokio::fs::File::options();
+        let mut file =
+            options.write(true).create_new(true).mode(0o600).open(destination).await.map_err(failed)?;
+        let mut room = size;
+        while let Some(bytes) = stream.next().await? {
+            room = room
+                .checked_sub(bytes.len() as u64)
+                .ok_or_else(|| crate::driver::violation("more than was asked"))?;
+            file.write_all(&bytes).await.map_err(failed)?;
+        }
+        file.flush().await.map_err(failed)
+    }
+}
+
+/// Files of ours that the sandbox changed, and then those that it added to a synced folder.
+fn changed_files<'a>(tree: &Tree, survey: &'a Survey) -> Vec<&'a str> {
+    let is_added = |path: &str| {
+        parents(path).any(|parent| tree.targets().any(|target| target == parent))
+            && !path.contains("/__pycache__/")
+            && !survey.theirs.contains(path)
+            && !tree.file(path).is_some_and(|file| survey.present[path].looks_like(file))
+    };
+    // With no manifest, nothing was ever synced to this sandbox.
+    let paths = survey.present.keys().map(String::as_str).filter(|_| !survey.manifests.is_empty());
+    let (mut ours, others): (Vec<_>, Vec<_>) =
+        paths.filter(|path| survey.is_unreviewed(path)).partition(|path| survey.claims.contains_key(*path));
+    ours.extend(others.into_iter().filter(|path| is_added(path)));
+    ours
+}
+
+/// Works through a handle of its own, since the user's is closed to new work by now.
+async fn review(place: &Place, driver: Option<&AnyDriver>) {
+    let environment = Arc::new(AsItIs(Arc::clone(&place.environment)));
+    let own = Arc::new(Place { environment, spec: place.spec.clone(), notices: place.notices.clone() });
+    let work = async {
+        let driver = match driver {
+            Some(AnyDriver::Guest(guest)) if guest.is_responsive().await => {
+                AnyDriver::Guest(Arc::clone(guest))
+            }
+            Some(AnyDriver::Plain(_)) => AnyDriver::plain(&own),
+            _ => AnyDriver::choose(&own).await?,
+        };
+        Sandbox::assemble(Arc::clone(&own), driver).review_changes().await
+    };
+    let why = match tokio::time::timeout(LIMIT, work).await {
+        Ok(Ok(())) => return,
+        Ok(Err(error)) => error.message().to_owned(),
+        Err(_) => format!("it took over {LIMIT:?}"),
+    };
+    place.notices.push(NoticeKind::Files, format!("synced files could not be checked for changes: {why}"));
+}
+
+/// An environment that is never recovered: a new sandbox would have nothing to review.
+struct AsItIs(Arc<dyn Environment>);
+
+#[async_trait]
+impl Environment for AsItIs {
+    fn describe(&self) -> Description {
+        self.0.describe()
+    }
+
+    async fn spawn(&self, request: Spawn) -> Result<Process> {
+        self.0.spawn(request).await
+    }
+
+    async fn cleanup(&self, force_remove: bool) -> Result<()> {
+        self.0.cleanup(force_remove).await
+    }
+
+    async fn connect(&self, spec: &Spec) -> Result<Option<Link>> {
+        self.0.connect(spec).await
+    }
+
+    async fn recover(&self) -> Result<()> {
+        Err(Error::new(ErrorKind::NotRunning, "the sandbox cannot be reached"))
+    }
+}

@@ -1,0 +1,52 @@
+//! Runs the sync's scripts through the driver, apart from any shell session.
+
+use std::time::Duration;
+
+use sandbox_guest::wire::{Channel, Ending};
+
+use crate::captured::Capture;
+use crate::exchange::{Exchange, Piece};
+use crate::process::last_words;
+use crate::{Error, ErrorKind, Result, Sandbox, shell};
+
+const LIMIT: Duration = Duration::from_mins(2);
+/// Enough to describe some 200,000 files.
+const MOST_OUTPUT: usize = 64 << 20;
+
+/// `facts` prints `MODE|SIZE|SECONDS|TIME|NAME`, with the tools of GNU, `BusyBox` or BSD.
+const PRELUDE: &str = r#"
+export LC_ALL=C TZ=UTC0; unset CDPATH; cd ~ || exit
+if stat -c %f / >/dev/null 2>&1; then as=-c facts='%f|%s|%Y|%y|%n'; else as=-f facts='%Xp|%z|%m|%Fm|%N'; fi
+"#;
+
+impl Sandbox {
+    /// Gives the standard output of `text`, which starts in the home and must succeed.
+    pub(super) async fn run_script(&self, text: &str) -> Result<Vec<u8>> {
+        let (run, sandbox) = (shell::run_apart(&format!("{PRELUDE}{text}"), LIMIT), self.clone());
+        let mut exchange =
+            Exchange::start(|mut ends| async move { Ok(sandbox.0.driver.run(&run, &mut ends).await?) })
+                .await?;
+        exchange.input = None;
+        let (mut output, mut complaint) = (Vec::new(), Capture::new(8192));
+        while let Some(piece) = exchange.output.recv().await {
+            match piece {
+                Piece::Data(Channel::Main, _) if output.len() > MOST_OUTPUT => {
+                    return Err(failure("there are too many files in its `.hermes` folder"));
+                }
+                Piece::Data(Channel::Main, bytes) => output.extend(bytes),
+                Piece::Data(Channel::Error, bytes) => complaint.push(&bytes),
+                Piece::Gap(_) | Piece::End => {}
+            }
+        }
+        match exchange.finish().await? {
+            exit if exit.ending == Ending::TimedOut => Err(failure(&format!("it took over {LIMIT:?}"))),
+            exit if exit.status != 0 => Err(failure(&last_words(complaint.finish().bytes()))),
+            _ => Ok(output),
+        }
+    }
+}
+
+fn failure(why: &str) -> Error {
+    Error::new(ErrorKind::Io, format!("the sync failed in the sandbox: {why}"))
+        .with_hint("look at ~/.hermes there")
+}

@@ -1,0 +1,24 @@
+//! File sync, into a folder of this machine, over each kind of transport.
+#![cfg(target_os = "linux")]
+
+mod far;
+mod review;
+mod sending;
+
+/// Makes a test of each `async fn(Far)` for each [`far::Way`].
+macro_rules! each_way {
+    ($($case:ident),* $(,)?) => {$(
+        mod $case {
+            $crate::each_way!(@ $case: guest Guest, plain Plain, buffered Buffered,
+                #[ignore = "needs busybox"] busybox BusyBox);
+        }
+    )*};
+    (@ $case:ident: $($(#[$mark:meta])? $name:ident $way:ident),*) => {$(
+        #[tokio::test]
+        $(#[$mark])?
+        async fn $name() {
+            super::$case(crate::far::Far::new(crate::far::Way::$way)).await;
+        }
+    )*};
+}
+use each_way;
