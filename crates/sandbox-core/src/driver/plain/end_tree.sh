@@ -21,8 +21,13 @@ end_tree() {
     trap 'signal_tree KILL; true >"$_work.ended"' EXIT
     find_tree
     warn_tree
+    find_marked
+    find_tree
+    warn_tree
+    # Listing every process is slow on a busy host, so the grace only asks after the known ones.
+    while is_tree_alive && [ $((_round += 1)) -le 10 ]; do pause; done
     while find_marked; find_tree; [ "$_tree" != ' ' ] && [ $((_round += 1)) -le 40 ]; do
-        if [ "$_round" -le 8 ]; then warn_tree; else signal_tree KILL; fi
+        signal_tree KILL
         pause
     done
     [ "$_tree" = ' ' ] || true >"$_work.survivors"
@@ -70,6 +75,11 @@ find_tree() {
             case $_rest: in *:"$_root":*) _tree="$_tree$_pid " ;; esac
         done
     done
+}
+
+is_tree_alive() {
+    for _pid in $_tree; do kill -s 0 "$_pid" && return; done
+    return 1
 }
 
 warn_tree() {
