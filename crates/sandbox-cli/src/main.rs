@@ -6,6 +6,7 @@
 
 mod args;
 mod backends;
+mod batch;
 mod commands;
 mod console;
 mod context;

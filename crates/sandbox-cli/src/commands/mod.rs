@@ -3,6 +3,7 @@
 //! A flag named `json` also makes a failure print as JSON. Only the chosen subcommand's options are
 //! ever built (`defer`), and then a doc comment on one of its structs would replace its help line.
 
+mod batch;
 mod completions;
 mod config;
 mod cp;
@@ -43,6 +44,8 @@ pub enum Command {
     Forward(forward::Args),
     /// Serve the sandbox to an MCP client, on standard input and output
     Mcp(mcp::Args),
+    /// Run a file of tasks, each in a fresh sandbox
+    Batch(batch::Args),
     /// List this home's sandboxes
     #[command(alias = "list", alias = "ps")]
     Ls(ls::Args),
@@ -76,6 +79,7 @@ impl Command {
             Self::Cp(args) => args.run(context).boxed_local(),
             Self::Mcp(args) => args.run(context).boxed_local(),
             Self::Forward(args) => args.run(context).boxed_local(),
+            Self::Batch(args) => args.run(context).boxed_local(),
             Self::Ls(args) => args.run(context).boxed_local(),
             Self::Status(args) => args.run(context).boxed_local(),
             Self::Stop(args) => args.run(context).boxed_local(),

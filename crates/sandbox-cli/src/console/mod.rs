@@ -132,6 +132,13 @@ impl Console {
             .on_progress(move |progress| bars.report(progress))
     }
 
+    /// A bar that counts up to `total` things, and goes when it is dropped.
+    pub fn counter(&self, things: &'static str, total: u64) -> indicatif::ProgressBar {
+        let bar = self.0.bars.add("{msg} [{wide_bar}] {pos}/{len}, {eta} left").with_message(things);
+        bar.set_length(total);
+        bar
+    }
+
     /// Waits until a pull or a copy is under way.
     pub async fn transfer_under_way(&self) {
         self.0.bars.transfer_under_way().await;

@@ -1,0 +1,77 @@
+//! Counts a profile's running tasks across every batch on this machine.
+//!
+//! Each running task holds the lock on one numbered file. The kernel drops the lock when its batch
+//! is killed, so no count is ever stale. The files stay, to be used again.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use sandbox_core::{Error, Result, Spec};
+
+pub struct Slots {
+    folder: PathBuf,
+}
+
+/// Counts as one running task while it lives.
+pub struct Slot {
+    _locked: File,
+}
+
+impl Slots {
+    pub fn of(spec: &Spec) -> Self {
+        Self { folder: spec.sandbox_dir.join(".batch-v1").join(spec.identity.with_task("").hash()) }
+    }
+
+    /// A slot, unless `cap` of them are taken.
+    pub fn take(&self, cap: Option<NonZeroUsize>) -> Result<Option<Slot>> {
+        let take = || {
+            fs::create_dir_all(&self.folder)?;
+            let _turn = self.turn()?;
+            let (taken, free) = self.survey()?;
+            if cap.is_some_and(|cap| taken >= cap.get()) {
+                return Ok(None);
+            }
+            let file = free.map_or_else(|| File::create(self.folder.join(taken.to_string())), Ok)?;
+            file.lock()?;
+            Ok(Some(Slot { _locked: file }))
+        };
+        take().map_err(|cause| self.failure(&cause))
+    }
+
+    /// How many are taken. This creates nothing.
+    pub fn taken(&self) -> Result<usize> {
+        match self.turn().and_then(|_turn| self.survey()) {
+            Ok((taken, _)) => Ok(taken),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(0),
+            Err(cause) => Err(self.failure(&cause)),
+        }
+    }
+
+    /// Makes counting and taking one step, and keeps others from counting a mere look as a task.
+    fn turn(&self) -> io::Result<File> {
+        let folder = File::open(&self.folder)?;
+        folder.lock()?;
+        Ok(folder)
+    }
+
+    /// The number taken, and a free one.
+    fn survey(&self) -> io::Result<(usize, Option<File>)> {
+        let (mut taken, mut free) = (0, None);
+        for entry in fs::read_dir(&self.folder)? {
+            let file = File::open(entry?.path())?;
+            match file.try_lock() {
+                Ok(()) => free = Some(file),
+                Err(TryLockError::WouldBlock) => taken += 1,
+                Err(TryLockError::Error(cause)) => return Err(cause),
+            }
+        }
+        Ok((taken, free))
+    }
+
+    fn failure(&self, cause: &io::Error) -> Error {
+        Error::io(format_args!("count running tasks in {}", self.folder.display()), cause)
+            .with_hint("check that `sandbox_dir` can be written")
+    }
+}

@@ -1,0 +1,198 @@
+//! Reads the task file: JSON Lines, all of which are checked before anything runs.
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::path::Path;
+
+use sandbox_core::{Command, Error, ErrorKind, Result, is_variable_name, printable};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+const MOST_BYTES: u64 = 1 << 30;
+const MOST_FAULTS_SHOWN: usize = 10;
+
+#[derive(Debug)]
+pub struct Task {
+    pub id: String,
+    pub command: Command,
+    pub assignee: Option<String>,
+    pub image: Option<String>,
+    pub snapshot: Option<String>,
+}
+
+/// A misspelt or repeated field is refused, since the task would run with the wrong settings.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Fields {
+    id: Value,
+    command: Value,
+    assignee: Option<String>,
+    image: Option<String>,
+    snapshot: Option<String>,
+    timeout: Option<Value>,
+    env: Option<Value>,
+}
+
+/// `-` is standard input.
+pub fn read(path: &Path) -> Result<Vec<Task>> {
+    let is_stdin = path == Path::new("-");
+    let name = if is_stdin { "standard input".to_owned() } else { printable(&path.to_string_lossy()) };
+    let mut bytes = Vec::new();
+    let source: std::io::Result<Box<dyn Read>> = if is_stdin {
+        Ok(Box::new(std::io::stdin()))
+    } else {
+        std::fs::File::open(path).map(|file| Box::new(file) as _)
+    };
+    source.and_then(|source| source.take(MOST_BYTES + 1).read_to_end(&mut bytes)).map_err(|cause| {
+        Error::io(format_args!("read {name}"), &cause).with_hint("check the path of the task file")
+    })?;
+    if bytes.len() as u64 > MOST_BYTES {
+        return Err(Error::new(ErrorKind::Config, format!("{name} is over 1 GiB")).with_hint("split it"));
+    }
+    parse(&bytes).map_err(|faults| {
+        let mut lines: Vec<_> =
+            faults.iter().take(MOST_FAULTS_SHOWN).map(|fault| format!("{name}, {fault}")).collect();
+        if faults.len() > MOST_FAULTS_SHOWN {
+            lines.push(format!("and {} more", faults.len() - MOST_FAULTS_SHOWN));
+        }
+        Error::new(ErrorKind::Config, lines.join("\n")).with_hint(
+            r#"nothing has run; each line is one object, such as {"id": "a", "command": "make test"}"#,
+        )
+    })
+}
+
+fn parse(bytes: &[u8]) -> Result<Vec<Task>, Vec<String>> {
+    let widened = from_utf16(bytes);
+    let bytes = widened.as_ref().map_or(bytes, String::as_bytes);
+    let (mut tasks, mut faults, mut first_seen) = (Vec::new(), Vec::new(), HashMap::new());
+    for (number, line) in (1..).zip(bytes.split(|&byte| byte == b'\n')) {
+        // Files that were joined have a byte order mark on any line.
+        let line = str::from_utf8(line).map(|line| line.trim_start_matches('\u{feff}').trim());
+        let task = match line {
+            Ok("") => continue,
+            Ok(line) => task(line),
+            Err(_) => Err("it is not UTF-8".to_owned()),
+        };
+        let fault = match task {
+            Ok(task) => match *first_seen.entry(task.id.clone()).or_insert(number) {
+                first if first == number => {
+                    tasks.push(task);
+                    continue;
+                }
+                first => format!("the id `{}` is on line {first} too", task.id),
+            },
+            Err(fault) => fault,
+        };
+        faults.push(format!("line {number}: {}", printable(&crate::human::shortened(&fault, 200))));
+    }
+    if faults.is_empty() { Ok(tasks) } else { Err(faults) }
+}
+
+/// Windows PowerShell's `>` writes this.
+fn from_utf16(bytes: &[u8]) -> Option<String> {
+    let unit = match bytes.first_chunk()? {
+        [0xff, 0xfe] => u16::from_le_bytes,
+        [0xfe, 0xff] => u16::from_be_bytes,
+        _ => return None,
+    };
+    let (pairs, []) = bytes.as_chunks() else { return None };
+    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
+}
+
+fn task(line: &str) -> Result<Task, String> {
+    if !line.starts_with('{') {
+        return Err("it is not a JSON object".to_owned());
+    }
+    let fields: Fields =
+        serde_json::from_str(line).map_err(|cause| cause.to_string().replace(" line 1 ", " "))?;
+    let id = match fields.id {
+        Value::String(id) if !id.trim().is_empty() => id,
+        Value::Number(id) if !id.is_f64() => id.to_string(),
+        _ => return Err("`id` must be text that is not blank, or a whole number".to_owned()),
+    };
+    let mut command =
+        command(&fields.command).ok_or("`command` must be a script or a list of words, with no NUL")?;
+    if let Some(timeout) = fields.timeout {
+        let limit = scalar(&timeout).and_then(|text| sandbox_config::parse_duration(&text).ok());
+        command = command.timeout(limit.ok_or("`timeout` must be seconds, or a time such as \"5m\"")?);
+    }
+    let no_variables = Map::new();
+    let env =
+        fields.env.as_ref().map_or(Some(&no_variables), Value::as_object).ok_or("`env` must be an object")?;
+    for (name, value) in env {
+        if !is_variable_name(name) {
+            return Err(format!("`{name}` in `env` is not a variable name"));
+        }
+        command = command
+            .env(name, scalar(value).ok_or_else(|| format!("the value of {name} must be text with no NUL"))?);
+    }
+    let given =
+        |text: Option<String>| text.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
+    let (assignee, image, snapshot) = (given(fields.assignee), given(fields.image), given(fields.snapshot));
+    if image.is_some() && snapshot.is_some() {
+        return Err("it has both `image` and `snapshot`, and a snapshot brings its own image".to_owned());
+    }
+    Ok(Task { id, command, assignee, image, snapshot })
+}
+
+fn command(value: &Value) -> Option<Command> {
+    match value {
+        Value::String(script) if !script.trim().is_empty() => scalar(value).map(Command::new),
+        Value::Array(words) if !words.is_empty() => {
+            words.iter().map(scalar).collect::<Option<Vec<_>>>().map(Command::words)
+        }
+        _ => None,
+    }
+}
+
+fn scalar(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) if !text.contains('\0') => Some(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_are_read_however_they_were_saved() {
+        let text = "\u{feff}{\"id\": 7, \"command\": [\"a\", 1], \"assignee\": \" \", \"env\": null}\r\n\r\n  \
+                    {\"id\": \"日本\", \"command\": \"b\", \"assignee\": \"work\", \"timeout\": \"5m\"}";
+        let wide = |unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<_>>();
+        for bytes in [text.as_bytes().to_vec(), wide(u16::to_le_bytes), wide(u16::to_be_bytes)] {
+            let tasks = parse(&bytes).unwrap();
+            let read: Vec<_> =
+                tasks.iter().map(|task| (task.id.as_str(), task.assignee.as_deref())).collect();
+            assert_eq!(read, [("7", None), ("日本", Some("work"))]);
+        }
+    }
+
+    #[test]
+    fn each_bad_line_is_named_with_its_cause_and_no_secret() {
+        let cases = [
+            (r#"{"id": "1", "command": "again"}"#, "the id `1` is on line 1 too"),
+            (r#"{"id": "a"}"#, "missing field `command`"),
+            (r#"{"id": "b", "command": "x", "timout": 1}"#, "unknown field `timout`"),
+            (r#"{"id": "c", "command": "x", "command": "y"}"#, "duplicate field `command`"),
+            (r#"{"id": "d", "command": "x",}"#, "trailing comma at column"),
+            (r#"{"id": "", "command": "x"}"#, "`id` must"),
+            (r#"{"id": "e", "command": "\u0000"}"#, "`command` must"),
+            (r#"{"id": "f", "command": "x", "timeout": -1}"#, "`timeout` must"),
+            (r#"{"id": "g", "command": "x", "env": "KEY=secret"}"#, "`env` must"),
+            (r#"{"id": "h", "command": "x", "env": {"KEY": ["secret"]}}"#, "the value of KEY"),
+            (r#"{"id": "i", "command": "x", "env": {"1": "secret"}}"#, "not a variable name"),
+            (r#"{"id": "j", "command": "x", "image": "a", "snapshot": "b"}"#, "both"),
+            (r#"["k", "x"]"#, "not a JSON object"),
+        ];
+        let text = format!("{{\"id\": 1, \"command\": \"x\"}}\n{}", cases.map(|case| case.0).join("\n"));
+        let faults = parse(text.as_bytes()).unwrap_err();
+        assert_eq!(faults.len(), cases.len());
+        for ((number, fault), (_, cause)) in (2..).zip(faults).zip(cases) {
+            assert!(fault.starts_with(&format!("line {number}: ")) && fault.contains(cause), "{fault}");
+            assert!(!fault.contains("secret"), "{fault}");
+        }
+    }
+}
