@@ -113,6 +113,21 @@ impl Context {
         Ok(sandbox)
     }
 
+    /// The sandbox, started if it was stopped. This never makes one.
+    pub async fn existing(&self, target: &Target) -> Result<Sandbox> {
+        match self.attach(target).await? {
+            Some(sandbox) => Ok(sandbox),
+            None if target.backend.status(&target.spec).await?.is_some() => self.open(target).await,
+            None => Err(target.missing()),
+        }
+    }
+
+    /// Lets `work` finish after a first signal, since what it half made would look whole.
+    pub async fn carry_out(&self, work: impl Future<Output = Result<Sandbox>>) -> Result<Sandbox> {
+        let _handling = self.signals.handle();
+        self.adopt(work).await
+    }
+
     async fn adopt(&self, opening: impl Future<Output = Result<Sandbox>>) -> Result<Sandbox> {
         let sandbox = opening.await?;
         self.in_use.borrow_mut().push(sandbox.clone());
@@ -144,6 +159,13 @@ impl Target {
         let message =
             format!("{what} needs a sandbox that other processes can reach, and persist mode is off");
         Err(Error::new(ErrorKind::Config, message).with_hint("set `docker_persist_across_processes` to true"))
+    }
+
+    /// Deletes the saved root file systems that only sandboxes now removed had needed.
+    pub async fn sweep_snapshots(&self) {
+        if let Ok(snapshots) = sandbox_core::Snapshots::of(self.backend.as_ref(), &self.spec) {
+            snapshots.sweep().await;
+        }
     }
 
     /// As in "the sandbox of task `build`".

@@ -55,6 +55,11 @@ pub trait Backend: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// What [`Snapshots`](crate::Snapshots) needs of it, if it has that capability.
+    fn root_store(&self) -> Option<&dyn crate::RootStore> {
+        None
+    }
+
     /// Checks what an open of `spec` needs, and says how to mend what is amiss.
     async fn diagnose(&self, _spec: &Spec) -> Vec<Check> {
         Vec::new()

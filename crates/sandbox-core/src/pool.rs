@@ -8,7 +8,7 @@ use tokio::sync::{Mutex, Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 
 use crate::registry::SHUTDOWN_LIMIT;
-use crate::{Backend, Error, ErrorKind, Notices, Result, Sandbox, Sharing, Spec};
+use crate::{Backend, Error, ErrorKind, Notices, Result, Sandbox, Sharing, Snapshots, Spec};
 
 /// Engines slow down, and time out, when asked for more at once.
 const MOST_OPENING: usize = 8;
@@ -28,6 +28,7 @@ pub struct Pool {
 struct Recipe {
     backend: Arc<dyn Backend>,
     spec: Spec,
+    snapshot: Option<String>,
     notices: Notices,
     opening: Semaphore,
     stock: watch::Sender<Stock>,
@@ -43,11 +44,33 @@ struct Stock {
 impl Pool {
     /// Starts to open `size` sandboxes as `spec` says. The listeners of `notices` hear from all of
     /// them. It must be called inside a Tokio runtime.
-    pub fn new(backend: Arc<dyn Backend>, mut spec: Spec, notices: Notices, size: usize) -> Self {
+    pub fn new(backend: Arc<dyn Backend>, spec: Spec, notices: Notices, size: usize) -> Self {
+        Self::start(backend, spec, notices, size, None)
+    }
+
+    /// As [`Pool::new`], with each sandbox made from the [snapshot](Snapshots) called `name`.
+    pub fn of_snapshot(
+        backend: Arc<dyn Backend>,
+        spec: Spec,
+        notices: Notices,
+        size: usize,
+        name: &str,
+    ) -> Self {
+        Self::start(backend, spec, notices, size, Some(name.to_owned()))
+    }
+
+    fn start(
+        backend: Arc<dyn Backend>,
+        mut spec: Spec,
+        notices: Notices,
+        size: usize,
+        snapshot: Option<String>,
+    ) -> Self {
         spec.sharing = Sharing::Disposable;
         let size = size.min(Semaphore::MAX_PERMITS);
         let opening = Semaphore::new(MOST_OPENING);
-        let recipe = Arc::new(Recipe { backend, spec, notices, opening, stock: watch::Sender::default() });
+        let recipe =
+            Arc::new(Recipe { backend, spec, snapshot, notices, opening, stock: watch::Sender::default() });
         let (shelf, ready) = mpsc::channel(size.max(1));
         if size > 0 {
             tokio::spawn(refill(Arc::clone(&recipe), shelf));
@@ -123,8 +146,11 @@ impl fmt::Debug for Pool {
 impl Recipe {
     async fn open(&self) -> Result<Sandbox> {
         let _turn = self.opening.acquire().await.map_err(|_| shut_down())?;
-        let sandbox =
-            Sandbox::open_with(&*self.backend, self.spec.clone(), self.notices.with_own_queue()).await?;
+        let (backend, notices) = (&*self.backend, self.notices.with_own_queue());
+        let sandbox = match &self.snapshot {
+            Some(name) => Snapshots::of(backend, &self.spec)?.open(name, notices).await?,
+            None => Sandbox::open_with(backend, self.spec.clone(), notices).await?,
+        };
         // The first command of a session pays for the login profile.
         match sandbox.execute(":").await {
             Ok(output) => sandbox.notices().put_back(output.outcome.notices),

@@ -56,7 +56,7 @@ impl DockerBackend {
         self
     }
 
-    fn site(&self, spec: &Spec, notices: &Notices) -> Result<Site> {
+    pub(crate) fn site(&self, spec: &Spec, notices: &Notices) -> Result<Site> {
         let engine = if let Some(engine) = self.engine.get() {
             engine.clone()
         } else {
@@ -79,7 +79,7 @@ impl DockerBackend {
     }
 
     /// The plan that a shared sandbox is compared with.
-    fn shared_plan(&self, site: &Site) -> Result<Plan> {
+    pub(crate) fn shared_plan(&self, site: &Site) -> Result<Plan> {
         let mut site = site.clone();
         site.spec.sharing = Sharing::Shared;
         Plan::new(site, &self.host)
@@ -167,6 +167,10 @@ impl Backend for DockerBackend {
 
     async fn reap(&self, spec: &Spec, dry_run: bool) -> Result<Vec<Reaped>> {
         reaper::reap(&self.site(spec, &Notices::default())?, None, dry_run).await
+    }
+
+    fn root_store(&self) -> Option<&dyn sandbox_core::RootStore> {
+        Some(self)
     }
 
     async fn diagnose(&self, spec: &Spec) -> Vec<Check> {

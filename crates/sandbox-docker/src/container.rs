@@ -61,6 +61,13 @@ impl Container {
         self.labels.get(name).map(String::as_str)
     }
 
+    /// Its image, or if that is a snapshot, the image under that.
+    pub(crate) fn base_image(&self) -> &str {
+        self.label(labels::BASE_IMAGE)
+            .filter(|_| crate::snapshots::is_snapshot(&self.image))
+            .unwrap_or(&self.image)
+    }
+
     pub(crate) fn short_id(&self) -> &str {
         self.id.get(..12).unwrap_or(&self.id)
     }

@@ -33,10 +33,14 @@ impl Drift {
     pub(crate) async fn of(plan: &Plan, container: &Container) -> Result<Self> {
         let (site, mut drift) = (&plan.site, Self::default());
         let (spec, host) = (&site.spec, &container.host);
-        if let Some(asked) = spec.image.named().filter(|asked| !image::is_same_name(asked, &container.image))
+        let is_its_image = |asked| {
+            [&container.image, container.base_image()].iter().any(|its| image::is_same_name(asked, its))
+        };
+        if let Some(asked) = spec.image.named().filter(|asked| !is_its_image(asked))
             && Image::inspect(site, asked).await?.is_none_or(|image| !image.has_id(&container.image_id))
         {
-            let text = format!("the image is {}, not {}", printable(&container.image), printable(asked));
+            let text =
+                format!("the image is {}, not {}", printable(container.base_image()), printable(asked));
             drift.fixed.push(Difference::new(text, false));
         }
         drift.fixed.extend(shape_of(plan, container).await?.differences(&plan.shape));

@@ -13,6 +13,7 @@ pub(crate) struct Image {
     pub(crate) id: String,
     pub(crate) user: String,
     pub(crate) env: Vec<String>,
+    pub(crate) entrypoint: Vec<String>,
 }
 
 impl Image {
@@ -31,7 +32,8 @@ impl Image {
             Ok(found) => {
                 let (id, config) = (found.id.unwrap_or_default(), found.config.unwrap_or_default());
                 let (user, env) = (config.user.unwrap_or_default(), config.env.unwrap_or_default());
-                Ok(Some(Self { name: name.to_owned(), id, user, env }))
+                let entrypoint = config.entrypoint.unwrap_or_default();
+                Ok(Some(Self { name: name.to_owned(), id, user, env, entrypoint }))
             }
             // A pull explains a malformed name best.
             Err(error) if matches!(error.status(), Some(400 | 404)) || error.says("must be lowercase") => {
@@ -50,6 +52,9 @@ impl Image {
                 .with_hint(hint)
         };
         match (Self::inspect(site, name).await?, plan.flags.pull()) {
+            (found, _) if crate::snapshots::is_snapshot(name) => {
+                found.ok_or_else(|| missing("it was a snapshot's; use `sandbox reset --image`"))
+            }
             (None, Pull::Never) => Err(missing("pull it, or take `--pull never` out of `docker_extra_args`")),
             (None, _) | (_, Pull::Always) => {
                 site.engine.pull(name, plan.flags.platform(), &site.notices).await?;

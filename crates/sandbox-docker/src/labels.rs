@@ -26,6 +26,9 @@ pub(crate) const MAIN: &str = "sandbox.main";
 /// `true` or `false`. It is always set, because an image made by a commit hands its labels on.
 pub(crate) const PRIVATE: &str = "sandbox.private";
 
+/// On a snapshot's image, and so on its containers: the image that it all started from.
+pub(crate) const BASE_IMAGE: &str = "sandbox.base-image";
+
 const SET_ASIDE: &str = "-broken-";
 
 /// The engine lets one container have this name, which settles every race to create it.

@@ -34,6 +34,7 @@ mod resume;
 mod run_flags;
 mod shape;
 mod site;
+mod snapshots;
 mod store;
 mod usage;
 mod user;

@@ -14,4 +14,5 @@ mod reaper;
 mod recovery;
 mod remote;
 mod reports;
+mod snapshots;
 mod users;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rustix::process::{Resource, getrlimit, setrlimit};
-use sandbox_core::{Error, ErrorKind, Output, Result, Sandbox, Setting, Sharing};
+use sandbox_core::{Error, Output, Result, Sandbox, Setting, Sharing, Snapshots};
 use tokio::sync::watch;
 
 use super::assign::Assignment;
@@ -219,10 +219,11 @@ impl<'a> Batch<'a> {
         spec.identity = spec.identity.with_task(&task.id);
         spec.sharing = Sharing::Disposable;
         spec.image = task.image.clone().map_or(spec.image, Setting::Named);
-        if task.snapshot.is_some() {
-            return Err(Error::new(ErrorKind::Unsupported, "this back end has no snapshots"));
+        let (backend, notices) = (target.backend.as_ref(), self.context.console.notices());
+        match &task.snapshot {
+            Some(name) => Snapshots::of(backend, &spec)?.open(name, notices).await,
+            None => Sandbox::open_with(backend, spec, notices).await,
         }
-        Sandbox::open_with(target.backend.as_ref(), spec, self.context.console.notices()).await
     }
 
     /// `None` if the batch was stopped first.

@@ -9,6 +9,7 @@ mod config;
 mod cp;
 mod doctor;
 mod exec;
+mod fork;
 mod forward;
 mod job;
 mod ls;
@@ -19,6 +20,7 @@ mod reset;
 mod rm;
 mod script;
 mod shell;
+mod snapshot;
 mod status;
 mod stop;
 
@@ -44,6 +46,10 @@ pub enum Command {
     Forward(forward::Args),
     /// Serve the sandbox to an MCP client, on standard input and output
     Mcp(mcp::Args),
+    /// Save the sandbox's files and shell state, and look after what was saved
+    Snapshot(snapshot::Args),
+    /// Make an independent copy of the sandbox, or of a snapshot, for another task
+    Fork(fork::Args),
     /// Run a file of tasks, each in a fresh sandbox
     Batch(batch::Args),
     /// List this home's sandboxes
@@ -80,6 +86,8 @@ impl Command {
             Self::Mcp(args) => args.run(context).boxed_local(),
             Self::Forward(args) => args.run(context).boxed_local(),
             Self::Batch(args) => args.run(context).boxed_local(),
+            Self::Snapshot(args) => args.run(context).boxed_local(),
+            Self::Fork(args) => args.run(context).boxed_local(),
             Self::Ls(args) => args.run(context).boxed_local(),
             Self::Status(args) => args.run(context).boxed_local(),
             Self::Stop(args) => args.run(context).boxed_local(),

@@ -28,6 +28,9 @@ impl Args {
     pub async fn run(self, context: &Context) -> Result<Exit> {
         let target = context.target(None)?;
         let reaped = target.backend.reap(&target.spec, self.sweep.dry_run).await?;
+        if !self.sweep.dry_run {
+            target.sweep_snapshots().await;
+        }
         Ok(self.sweep.report(context, &reaped))
     }
 }

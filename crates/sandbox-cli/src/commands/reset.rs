@@ -1,6 +1,6 @@
 //! `sandbox reset`.
 
-use sandbox_core::{Result, Sandbox};
+use sandbox_core::{Result, Sandbox, Snapshots};
 
 use crate::context::{Context, Target};
 use crate::exit::Exit;
@@ -10,6 +10,9 @@ pub struct Args {
     /// Change to this image
     #[arg(long)]
     image: Option<String>,
+    /// Roll back to this snapshot, which replaces the persistent folders' files too
+    #[arg(long, value_name = "NAME", conflicts_with = "image")]
+    snapshot: Option<String>,
 }
 
 impl Args {
@@ -18,7 +21,14 @@ impl Args {
         let Target { backend, spec, notices, .. } = &target;
         let fresh =
             async { Sandbox::new(backend.reset(spec, notices).await?, spec.clone(), notices.clone()).await };
-        context.see_through(fresh).await?;
+        match &self.snapshot {
+            Some(name) => {
+                context
+                    .carry_out(Snapshots::of(backend.as_ref(), spec)?.roll_back(name, notices.clone()))
+                    .await?
+            }
+            None => context.see_through(fresh).await?,
+        };
         context.console.remark(&format!("reset the sandbox of {}", target.task_phrase()));
         Ok(Exit::SUCCESS)
     }

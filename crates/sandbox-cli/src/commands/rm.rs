@@ -18,6 +18,7 @@ impl Args {
         // A removal that is cut short would leave a stopped sandbox, or half of its files.
         let _handling = context.signals.handle();
         let removed = target.backend.remove(&target.spec, self.purge, &target.notices).await?;
+        target.sweep_snapshots().await;
         let task = target.task_phrase();
         context.console.remark(&match (removed, self.purge) {
             (false, _) => format!("{task} has no sandbox to remove"),

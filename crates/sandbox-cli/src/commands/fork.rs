@@ -1,0 +1,33 @@
+//! `sandbox fork`.
+
+use sandbox_core::{Result, Snapshots, printable};
+
+use crate::context::Context;
+use crate::exit::Exit;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Start from this snapshot, and not from the sandbox as it is now
+    #[arg(long, value_name = "NAME")]
+    snapshot: Option<String>,
+    /// The task of the new sandbox, which must have none and no files
+    new_task: String,
+}
+
+impl Args {
+    pub async fn run(self, context: &Context) -> Result<Exit> {
+        let target = context.target(None)?;
+        target.must_be_shared("a fork")?;
+        let mut spec = target.spec.clone();
+        spec.identity = spec.identity.with_task(&self.new_task);
+        let (snapshots, notices) = (Snapshots::of(target.backend.as_ref(), &spec)?, target.notices.clone());
+        if let Some(name) = &self.snapshot {
+            context.carry_out(snapshots.open(name, notices)).await?;
+        } else {
+            let source = context.existing(&target).await?;
+            context.carry_out(snapshots.fork(&source, notices)).await?;
+        }
+        context.console.remark(&format!("made the sandbox of task `{}`", printable(&self.new_task)));
+        Ok(Exit::SUCCESS)
+    }
+}
