@@ -54,6 +54,13 @@ impl Row {
         Self { measure: measure.to_owned(), ours: format!("{mb:.2} MB"), targets, ..Self::default() }
     }
 
+    /// A size that should be no greater than another.
+    pub fn sizes(measure: &str, bytes: u64, (peer, theirs): (&str, u64)) -> Self {
+        let (ours, peer) = (format!("{} KB", bytes / 1000), format!("{peer}: {} KB", theirs / 1000));
+        let targets = vec![("no more".to_owned(), bytes <= theirs)];
+        Self { measure: measure.to_owned(), ours, peer, targets, ..Self::default() }
+    }
+
     /// A count of something that should not happen.
     pub fn none(measure: &str, count: u64) -> Self {
         let targets = vec![("none".to_owned(), count == 0)];

@@ -23,13 +23,19 @@ __sandbox_save() {
 }
 
 __sandbox_write() {
-    builtin unset -v __sandbox_command __sandbox_drop_locals
-    builtin unset -f exit __sandbox_{report,resume,enter,save,write,options}
+    [[ $__sandbox_listed ]] && __sandbox_old=$__sandbox_listed && __sandbox_list
+    [[ $__sandbox_listed && $__sandbox_listed == "$__sandbox_old" ]] && __sandbox_same=1
+    builtin unset -v __sandbox_{command,drop_locals,functions,listed,old}
+    builtin unset -f exit __sandbox_{report,resume,enter,save,write,options,list}
     builtin printf '%s\0' report status "$__sandbox_meant" report cwd "$PWD" value 1:__sandbox_cwd "$PWD" statements 2:
     builtin declare -p
-    builtin printf '%s\0' '' functions 3:
-    builtin declare -F
-    builtin declare -f
+    if [[ $__sandbox_same ]]; then
+        builtin printf '%s\0' '' same 3:
+    else
+        builtin printf '%s\0' '' functions 3:
+        builtin declare -F
+        builtin declare -f
+    fi
     builtin printf '%s\0' '' text 4: __sandbox_options words 5: "builtin shopt -s "$'\n'"$BASHOPTS" \
         words 6: "builtin set -o "$'\n'"$SHELLOPTS" text 7:dirs
     for ((__sandbox_at = ${#DIRSTACK[@]} - 1; __sandbox_at > 0; __sandbox_at--)); do
@@ -41,6 +47,22 @@ __sandbox_write() {
     builtin printf '%s\0' '' statements 8:
     builtin alias -p
     builtin printf '%s\0' '' end '' ''
+}
+
+# Printing as many functions as nvm leaves takes milliseconds. Where each was defined is quicker to
+# list, and shows whether any has changed. The setup file has been read, and serves as scratch.
+__sandbox_list() {
+    __sandbox_flags=$-
+    {
+        builtin declare -F
+        builtin shopt -s extdebug
+        builtin declare -F -- "${__sandbox_functions[@]}"
+        builtin shopt -u extdebug
+    } >|"$__sandbox_setup"
+    [[ $__sandbox_flags == *E* ]] && builtin set -E
+    [[ $__sandbox_flags == *T* ]] && builtin set -T
+    IFS= builtin read -rd '' __sandbox_listed <"$__sandbox_setup"
+    builtin export -n __sandbox_flags __sandbox_listed
 }
 
 # `declare -p` shows the callers' local variables too. A variable is local if marking the global

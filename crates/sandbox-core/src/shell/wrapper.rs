@@ -11,33 +11,39 @@ const RUN: &str = concat!(
     r#"{ __sandbox_save; } >/dev/null 2>&1; command exit "$__sandbox_status""#,
 );
 
+/// With many functions, notes how they stand before the command. See `__sandbox_list`.
+const NOTE_FUNCTIONS: &str = r#"
+[[ -f $__sandbox_setup ]] && \builtin compgen -A function >|"$__sandbox_setup" &&
+\builtin mapfile -t __sandbox_functions <"$__sandbox_setup" && ((${#__sandbox_functions[@]} > 24)) && __sandbox_list
+"#;
+
 const INTERACT: &str = r#"
 case ${BASH_VERSION:+bash} in bash) PS1='\u@\h:\w\$ '; shopt -s checkwinsize cmdhist expand_aliases promptvars ;; esac
 . "$__sandbox_script"
 "#;
 
 pub(super) fn shells(interactive: bool) -> &'static [Shell] {
-    static SCRIPTED: LazyLock<[Shell; 2]> = LazyLock::new(|| both(RUN, RUN, ""));
+    static SCRIPTED: LazyLock<[Shell; 2]> = LazyLock::new(|| both([RUN, NOTE_FUNCTIONS], [RUN, ""]));
     static INTERACTIVE: LazyLock<[Shell; 2]> = LazyLock::new(|| {
         both(
-            r#"exec "$BASH" --rcfile "$__sandbox_setup" -i"#,
-            "export ENV=$__sandbox_setup; exec sh -i",
-            INTERACT,
+            [r#"exec "$BASH" --rcfile "$__sandbox_setup" -i"#, INTERACT],
+            ["export ENV=$__sandbox_setup; exec sh -i", INTERACT],
         )
     });
     if interactive { &*INTERACTIVE } else { &*SCRIPTED }
 }
 
-fn both(bash: &str, sh: &str, postlude: &str) -> [Shell; 2] {
-    let shell = |argv: &[&str], prelude: &str| Shell {
+/// Each has its `-c` text and its postlude.
+fn both([bash, after_bash]: [&str; 2], [sh, after_sh]: [&str; 2]) -> [Shell; 2] {
+    let shell = |argv: &[&str], prelude: &str, postlude: &str| Shell {
         argv: argv.iter().map(|&word| word.to_owned()).collect(),
         prelude: without_comments(include_str!("directory.sh")) + &without_comments(prelude),
         postlude: postlude.to_owned(),
     };
     // Without `--norc`, a bash that takes itself for sshd's child reads ~/.bashrc.
     [
-        shell(&["bash", "--norc", "-c", bash], include_str!("bash.sh")),
-        shell(&["sh", "-c", sh], include_str!("sh.sh")),
+        shell(&["bash", "--norc", "-c", bash], include_str!("bash.sh"), after_bash),
+        shell(&["sh", "-c", sh], include_str!("sh.sh"), after_sh),
     ]
 }
 

@@ -109,3 +109,22 @@ async fn a_command_that_kills_its_keeper_still_gives_its_status_and_state() {
     assert_eq!(sandbox.execute("kill -9 $PPID; kept=yes; exit 7").await.unwrap().exit_code(), 7);
     assert_eq!(stdout(&sandbox, "echo $kept").await, "yes\n");
 }
+
+#[tokio::test]
+async fn every_change_among_many_functions_is_kept() {
+    let sandbox = Machine::start(&spec()).open().await;
+    let many = r#"set -aCE; for n in {1..40}; do eval "f$n() { echo $n; }"; done; remake() { eval 'f2() { echo again; }'; }"#;
+    let steps = [
+        (many, "f40; echo ${-//[^aCE]}; env | grep -c __sandbox", "40\naCE\n0\n"),
+        ("plain=kept", "f1; echo $plain", "1\nkept\n"),
+        ("f1() { echo new; }", "f1", "new\n"),
+        ("remake", "f2", "again\n"),
+        ("added() { echo added; }; exit", "added", "added\n"),
+        ("unset -f f3", "type -t f3 f4", "function\n"),
+        ("export -nf f5", "bash -c 'type -t f5 f6'", "function\n"),
+    ];
+    for (change, show, expected) in steps {
+        stdout(&sandbox, change).await;
+        assert_eq!(stdout(&sandbox, show).await, expected, "after {change}");
+    }
+}

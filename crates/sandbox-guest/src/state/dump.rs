@@ -14,6 +14,8 @@ pub struct Dump {
     pub state: Option<State>,
     /// The last value under each name.
     pub reports: Vec<Report>,
+    /// Patterns of the keys that it left out because they have not changed.
+    pub same: Vec<String>,
 }
 
 impl Dump {
@@ -36,6 +38,7 @@ impl Dump {
                 b"statements" => split::statements(body, keep),
                 b"functions" => split::functions(body, keep),
                 b"words" => split::words(body, keep),
+                b"same" => dump.same.push(format!("{}*", String::from_utf8_lossy(name))),
                 b"report" => dump.report(name, body),
                 b"end" => return Self { state: Some(state), ..dump },
                 _ => break,

@@ -11,6 +11,7 @@
 //! | `statements` | one piece for each line such as `declare -x A="b"` or `alias a='b'` |
 //! | `functions` | the output of `declare -F` and then of `declare -f`: one piece for each function |
 //! | `words` | a line of text, then words between colons: one piece, text and word, for each word |
+//! | `same` | every piece whose key starts with the name is as it was |
 //! | `report` | no piece, but a value for the host |
 //! | `end` | the dump is whole |
 

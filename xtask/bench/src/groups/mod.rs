@@ -7,6 +7,7 @@ mod guest;
 mod jobs;
 mod native;
 mod open;
+mod scale;
 mod stream;
 
 use sandbox_rig::{Need, Result};
@@ -22,7 +23,8 @@ pub const ALL: &[Group] = &[
     guest::GROUP,
     jobs::GROUP,
     files::GROUP,
-    // The engine is busy for a while after this one.
+    // The engine is busy for a while after these.
+    scale::GROUP,
     crowd::GROUP,
 ];
 

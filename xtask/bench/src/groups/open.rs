@@ -23,8 +23,7 @@ engine reports for a sandbox. The image is present, and the home has opened a sa
 
 /// A new sandbox beside a new container.
 pub fn cold(bench: &Bench) -> Result<Row> {
-    let inspected = bench.docker(["inspect", "--format", "{{json .}}", &bench.container()?]).read()?;
-    let options = same_options(bench, &serde_json::from_str(&inspected)?)?;
+    let options = same_options(bench)?;
     let name = format!("{}-peer", bench.scratch.profile());
     let mut ours = || {
         let timed = process::time_output(&mut bench.sandbox(["--task", "cold", "exec", "echo"]), 1)?;
@@ -43,8 +42,10 @@ pub fn cold(bench: &Bench) -> Result<Row> {
     Ok(Row::times("cold open to first output", ours, peer, &[AtMostTimes(1.0)]))
 }
 
-/// The flags of `docker run` that give what `container` has, less the guest's own mount.
-fn same_options(bench: &Bench, container: &Value) -> Result<Vec<String>> {
+/// The flags of `docker run` that give what a sandbox has, less the guest's own mount.
+pub fn same_options(bench: &Bench) -> Result<Vec<String>> {
+    let inspected = bench.docker(["inspect", "--format", "{{json .}}", &bench.container()?]).read()?;
+    let container: Value = serde_json::from_str(&inspected)?;
     let host = &container["HostConfig"];
     let mut options = Vec::new();
     for (flag, field) in [("cap-drop", "CapDrop"), ("cap-add", "CapAdd"), ("security-opt", "SecurityOpt")] {

@@ -320,11 +320,12 @@ impl Operation {
             End::Signalled(signal) => exit.status = 128 + signal,
             End::NotStarted(number) => self.failure = Some(std::io::Error::from_raw_os_error(number).into()),
         }
-        if let Some(command) = self.command.take() {
+        if let Some(mut command) = self.command.take() {
             let dump = command.files.read_dump();
             exit.state_too_large = dump.is_none();
             let dump = dump.unwrap_or_default();
             exit.reports = dump.reports;
+            command.state.ignore.extend(dump.same);
             let by_itself = matches!(end, End::Exited(_)) && self.ending == Ending::ByItself;
             if let (Some(name), Some(state), true) = (&command.state.save, &dump.state, by_itself) {
                 sessions.commit(name, command.files.loaded, state, &command.state.ignore);
