@@ -14,6 +14,7 @@ const NEEDS: &[(&str, &[Need])] = &[
     ("docker", needs::PRIVATE_DOCKER),
     ("drivers", needs::SHELL_TOOLS),
     ("mcp", &[needs::MCP_CLIENT]),
+    ("hermes", &[needs::HERMES]),
     ("hosts", &[needs::BUBBLEWRAP, needs::APPTAINER]),
     ("demo", needs::NATIVE_DEMO),
     ("sync", needs::IMAGES),
