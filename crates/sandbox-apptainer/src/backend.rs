@@ -86,7 +86,7 @@ impl Launcher for ApptainerBackend {
             Err(error) => Check::failed("apptainer", &error),
         };
         let image = match Image::of(spec) {
-            Ok(image) if image.root.is_dir() => Check::ok("image", spec.image.get()),
+            Ok(image) if image.root.exists() => Check::ok("image", spec.image.get()),
             Ok(_) => {
                 let message = format!("{} is not in the cache yet", spec.image.get());
                 Check::warning("image", message, "the first command fetches it")

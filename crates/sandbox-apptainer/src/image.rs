@@ -1,7 +1,7 @@
 //! The image cache, in `<sandbox_dir>/singularity/.images/v1`.
 //!
 //! Images are kept unpacked, because an ordinary user often may not mount a SIF file, and could
-//! not change the files in it that are root's.
+//! not change the files in it that are root's. Root uses a SIF file as it is.
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
@@ -27,7 +27,7 @@ pub(crate) struct Image {
     source: String,
     /// The same for as long as the image is.
     pub(crate) key: String,
-    /// The unpacked folder, which may not exist yet.
+    /// What Apptainer is to run. In the cache, it may not exist yet.
     pub(crate) root: PathBuf,
 }
 
@@ -56,7 +56,8 @@ impl Image {
         if found.is_dir() && path.join(".singularity.d").is_dir() {
             Ok(named(name, "", Some(path)))
         } else if found.is_file() && is_sif(&path) {
-            Ok(named(name, &format!("{} {}.{}", found.len(), found.mtime(), found.mtime_nsec()), None))
+            let stamp = format!("{} {}.{}", found.len(), found.mtime(), found.mtime_nsec());
+            Ok(named(name, &stamp, rustix::process::getuid().is_root().then_some(path)))
         } else {
             // Apptainer would take any other file for a recipe, and run its commands on the host.
             Err(unusable(&"it is neither a SIF file nor a folder that Apptainer made"))
@@ -65,7 +66,7 @@ impl Image {
 
     /// Unpacks it into the cache unless it is there. Of several processes, only one does.
     pub(crate) async fn obtain(&self, program: Command, notices: &Notices) -> Result<()> {
-        if self.root.is_dir() {
+        if self.root.exists() {
             return Ok(());
         }
         let progress = Progress::new(format!("fetching {}", printable(&self.source)), 0, None);
@@ -88,7 +89,7 @@ impl Image {
                 fs::TryLockError::Error(cause) => return Err(cannot_write(cause)),
             }
         }
-        if self.root.is_dir() {
+        if self.root.exists() {
             return Ok(());
         }
         // The image gets its name only once it is whole. What a killed build left goes first.
@@ -99,7 +100,7 @@ impl Image {
             .args(["--quiet", "--nocolor", "build", "--sandbox", "--"])
             .arg(work.join("root"))
             .arg(&self.source);
-        let build = async {
+        let unpack = async {
             let finished = Process::on_host(&mut program.into())?.finish(&[], BUILD_LIMIT).await?;
             if finished.status != 0 {
                 let message =
@@ -108,7 +109,7 @@ impl Image {
             }
             fs::rename(work.join("root"), &self.root).map_err(cannot_write)
         };
-        let built = build.await;
+        let built = unpack.await;
         built.and(erase(&work).await)
     }
 }

@@ -61,7 +61,7 @@ pub(crate) fn command(program: &Path, launch: &Launch<'_>, users_home: Option<&P
     for mount in &launch.mounts {
         match &mount.source {
             Some(source) => {
-                line.add(if mount.read_only { "--ro-bind" } else { "--bind" }, source, &mount.target)
+                line.add(if mount.read_only { "--ro-bind" } else { "--bind" }, source, &mount.target);
             }
             None if mount.target == Path::new("/workspace") => line.memory(10240 * MIB, &mount.target),
             None => line.memory(1024 * MIB, &mount.target),

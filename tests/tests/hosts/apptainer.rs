@@ -27,16 +27,16 @@ fn the_overlay_lasts_until_a_reset_and_has_one_user_at_a_time() {
 #[test]
 #[ignore = "needs Apptainer"]
 fn an_image_is_unpacked_once_and_stays_the_sandboxs_unless_another_is_named() {
-    let mut bed = Bed::apptainer();
-    let sif = apptainer_sif();
-    let start =
-        |task| bed.sandbox(["--task", task, "exec", "test -e /bin/busybox"]).env(IMAGE, &sif).start().must();
+    let mut bed = Bed::apptainer().of_ordinary_user();
+    let start = |task| bed.sandbox(["--task", task, "exec", "touch /etc/mine"]).start().must();
     for racer in ["a", "b", "default"].map(start) {
         racer.finish().succeeds();
     }
     let cached = fs::read_dir(bed.store().join(".images/v1")).must().flatten();
     assert_eq!(cached.filter(|entry| entry.path().is_dir()).count(), 1);
-    bed.sandbox(["exec", "true"]).run().fails(125, &["the image is", "sandbox reset"]);
+    bed.sandbox(["exec", "--image", "docker://127.0.0.1:1/other", "true"])
+        .run()
+        .fails(125, &["the image is", "sandbox reset"]);
     bed.settings.retain(|(name, _)| *name != IMAGE);
     for step in ["stop", "reset"] {
         bed.sandbox([step]).run().succeeds();
@@ -73,6 +73,14 @@ fn a_purge_waits_for_a_private_sandbox_that_uses_the_folders() {
     owner.finish().succeeds();
     bed.sandbox(["rm", "--purge"]).run().succeeds();
     bed.assert_clean();
+}
+
+#[test]
+#[ignore = "needs Apptainer"]
+fn a_sif_file_is_an_image() {
+    let bed = Bed::apptainer();
+    let mut command = bed.sandbox(["exec", "test -e /bin/busybox && touch /etc/mine"]);
+    command.env(IMAGE, apptainer_sif()).run().succeeds();
 }
 
 #[test]

@@ -52,13 +52,15 @@ impl Bed {
             self.program = self.within_reach(sandbox_binary());
             if self.backend == "singularity" {
                 self.settings.push(("PATH", path_with(&self.within_reach(&apptainer_prefix()))));
-                let image = self.within_reach(&apptainer_sif());
-                self.settings.push(("TERMINAL_SINGULARITY_IMAGE", image.display().to_string()));
             }
             self.settings.push(("HOME", self.work_dir().display().to_string()));
             for folder in [self.path(), &self.work_dir()] {
                 std::os::unix::fs::chown(folder, Some(NOBODY), Some(NOBODY)).must();
             }
+        }
+        if self.backend == "singularity" {
+            let image = self.within_reach(&apptainer_sif());
+            self.settings.push(("TERMINAL_SINGULARITY_IMAGE", image.display().to_string()));
         }
         self
     }

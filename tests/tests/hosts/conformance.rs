@@ -40,7 +40,12 @@ async fn local() {
 #[tokio::test]
 async fn local_with_the_plain_driver() {
     let bed = Bed::local();
-    passes_and_leaves_nothing(&LocalBackend::new(variables(&bed)), &bed, DriverChoice::Plain).await;
+    let mut spec = bed.spec("conformance");
+    spec.driver = DriverChoice::Plain;
+    // Core runs the other cases on just such processes.
+    let report = Suite::new(&LocalBackend::new(variables(&bed)), spec).only("lifecycle::").run().await;
+    assert!(report.is_success(), "{report}");
+    bed.assert_clean();
 }
 
 #[tokio::test]

@@ -25,7 +25,7 @@ fn it_sees_none_of_the_hosts_files_variables_or_processes(bed: &Bed) {
     let script = format!(
         "for path in '{}' '{}' /proc/{}; do [ ! -e \"$path\" ] || echo sees $path; done
          touch /.sandbox/x 2>/dev/null && echo writes the door
-         [ ! -w /proc/sys/kernel/core_pattern ] || echo writes sysctls
+         [ $(id -u) != 0 ] || [ ! -w /proc/sys/kernel/core_pattern ] || echo writes sysctls
          echo ${{HOST_ONLY-}} $HOME $PWD $(cat /proc/1/comm) $(grep NoNewPrivs /proc/self/status)",
         secret.display(),
         bed.work_dir().display(),

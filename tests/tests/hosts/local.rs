@@ -16,10 +16,10 @@ fn it_says_each_time_that_it_is_not_isolated_and_starts_in_the_launch_folder() {
 #[test]
 fn provider_secrets_reach_neither_a_command_nor_the_processes_above_it() {
     let bed = Bed::local();
-    let script = r#"env; pid=$PPID
+    let script = r"env; pid=$PPID
         while grep -q sandbox-guest /proc/$pid/comm; do
             tr '\0' '\n' </proc/$pid/environ; pid=$(sed -n 's/^PPid:\t//p' /proc/$pid/status)
-        done"#;
+        done";
     let mut command = bed.sandbox(["exec", script]);
     let seen =
         command.env("ANTHROPIC_API_KEY", "hush").env("GH_TOKEN", "hush").env("MINE", "1").read().must();

@@ -10,14 +10,14 @@ use crate::bed::Bed;
 #[ignore = "needs bubblewrap"]
 fn the_system_is_read_only_and_its_secrets_are_not_there() {
     for bed in [Bed::native(), Bed::native().of_ordinary_user()] {
-        let script = r#"for path in /etc/shadow /etc/ssh /etc/ssl/private /run /var/run /home /sys; do
+        let script = r"for path in /etc/shadow /etc/ssh /etc/ssl/private /run /var/run /home /sys; do
                 [ ! -e $path ] || echo sees $path
             done
             for path in / /usr /etc /dev; do [ ! -w $path ] || echo writes $path; done
             unshare --user true 2>/dev/null && echo nests
             cd /tmp; tar -cf a.tar --owner=7 -C /etc passwd; tar -xf a.tar || echo no tar
             whoami >/dev/null || echo no name
-            awk '/CapEff/ { print $2 }' /proc/self/status"#;
+            awk '/CapEff/ { print $2 }' /proc/self/status";
         assert_eq!(bed.exec(script), "0000000000000000\n");
     }
 }

@@ -68,7 +68,7 @@ async fn an_environment_can_be_activated_and_deactivated(trial: &Trial<'_>) -> V
         trial.sandbox.execute(trial.command(format!("cat >{file}; echo $PATH")).stdin(activate)).await?;
     trial.run(format!("source {file}")).await?.prints("")?;
     trial.run("echo $VIRTUAL_ENV ${PATH%%:*}; deactivate").await?.prints("/venv /venv/bin\n")?;
-    trial.run("type -t deactivate; echo $VIRTUAL_ENV$PATH").await?.prints(&before.stdout.text())
+    trial.run("declare -F deactivate; echo $VIRTUAL_ENV$PATH").await?.prints(&before.stdout.text())
 }
 
 async fn a_failed_command_keeps_its_changes(trial: &Trial<'_>) -> Verdict {

@@ -17,7 +17,7 @@ use crate::guest::{Binary, Link, Serve, make_fifo};
 use crate::process::last_words;
 use crate::{DriverChoice, Error, ErrorKind, Result};
 
-const START_LIMIT: Duration = Duration::from_secs(60);
+const START_LIMIT: Duration = Duration::from_mins(1);
 /// The warden kills what is left after 10 s.
 pub(super) const STOP_LIMIT: Duration = Duration::from_secs(20);
 

@@ -24,7 +24,7 @@ use crate::identity::random;
 use crate::{Error, ErrorKind, Identity, Result, Spec, printable};
 
 /// Longer than any one holder needs to stop a sandbox and start another.
-const LOCK_LIMIT: Duration = Duration::from_secs(120);
+const LOCK_LIMIT: Duration = Duration::from_mins(2);
 
 #[derive(Debug, Clone)]
 pub(super) struct Store(PathBuf);
