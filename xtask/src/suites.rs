@@ -17,6 +17,7 @@ const NEEDS: &[(&str, &[Need])] = &[
     ("hermes", &[needs::HERMES]),
     ("hosts", &[needs::BUBBLEWRAP, needs::APPTAINER]),
     ("demo", needs::NATIVE_DEMO),
+    ("ssh", &[needs::SSH_CLIENT, needs::SSH_SERVER, needs::TCSH]),
     ("sync", needs::IMAGES),
     ("unit", needs::PRIVATE_DOCKER),
     ("unit", needs::PRIVATE_PODMAN),

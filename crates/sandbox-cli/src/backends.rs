@@ -11,6 +11,7 @@ pub fn choose(config: &Config, spec: &Spec) -> Result<Box<dyn Backend>> {
         _ if defaults_to_native(config, spec) => Box::new(NativeBackend::from_env().by_default()),
         "local" => Box::new(sandbox_local::LocalBackend::from_env()),
         "native" => Box::new(NativeBackend::from_env()),
+        "ssh" => Box::new(sandbox_ssh::SshBackend::from_env()),
         "singularity" => Box::new(sandbox_apptainer::ApptainerBackend::from_env()),
         "docker" => Box::new(sandbox_docker::DockerBackend::from_env()),
         name => return Err(left_out(name)),

@@ -35,6 +35,9 @@ pub struct Description {
     /// A folder in the sandbox that is this sandbox's alone, for the drivers' own files. It need
     /// not exist. A leading `~/` stands for the home. Programs must be able to run from it.
     pub runtime_dir: String,
+    /// A folder on the same disk that several sandboxes see, written as `runtime_dir` is. With it,
+    /// the guest is uploaded once for all of them.
+    pub program_dir: Option<String>,
     /// What it can do.
     pub capabilities: Capabilities,
 }
@@ -47,6 +50,7 @@ impl Description {
             id: id.into(),
             default_cwd: "~".to_owned(),
             runtime_dir: runtime_dir.into(),
+            program_dir: None,
             capabilities: Capabilities::default(),
         }
     }

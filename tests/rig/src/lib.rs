@@ -9,6 +9,7 @@ mod need;
 mod private_engine;
 mod run;
 mod scratch;
+mod ssh_server;
 mod wait;
 mod workspace;
 
@@ -20,6 +21,7 @@ pub use need::Need;
 pub use private_engine::PrivateEngine;
 pub use run::{Ran, Run, Running};
 pub use scratch::Scratch;
+pub use ssh_server::SshServer;
 pub use wait::{PATIENCE, poll};
 pub use workspace::{
     as_cargo, cache_dir, cargo, cargo_program, find_program, is_root, lock, target_dir, workspace_dir,

@@ -60,6 +60,9 @@ pub const APPTAINER: Need = Need::Conda(&["apptainer=1.4"]);
 pub const NATIVE_DEMO: &[Need] =
     &[BUBBLEWRAP, Debian("python3", "/usr/bin/python3"), Debian("procps", "pgrep")];
 
+/// A login shell that is not a POSIX one.
+pub const TCSH: Need = Debian("tcsh", "tcsh");
+
 /// `ruff` and `mypy`.
 pub const PYTHON_LINTERS: Need = PyPi(&["ruff==0.17.8", "mypy==2.5.0"]);
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sandbox_config::Loader;
-use sandbox_core::Sandbox;
+use sandbox_core::{Backend, Sandbox, Spec};
 use sandbox_docker::{DockerBackend, HostEnv};
 use sandbox_rig::Result;
 use tokio::runtime::{Builder, Runtime};
@@ -20,9 +20,12 @@ impl Library {
     pub fn open(bench: &Bench, task: &str) -> Result<Self> {
         let config = Loader::new(bench.scratch.variables(), bench.scratch.work_dir()).load()?;
         let backend = DockerBackend::new(HostEnv::from_vars(bench.scratch.variables()));
+        Self::on(&backend, config.spec(task))
+    }
+
+    pub fn on(backend: &dyn Backend, spec: Spec) -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
-        let library =
-            Self { sandbox: runtime.block_on(Sandbox::open(&backend, config.spec(task)))?, runtime };
+        let library = Self { sandbox: runtime.block_on(Sandbox::open(backend, spec))?, runtime };
         library.execute("true")?;
         Ok(library)
     }

@@ -22,21 +22,29 @@ case $1 in "~/"*) dir=$HOME/${1#??} ;; *) dir=$1 ;; esac
 [ -O "$dir" ] && [ ! -h "$dir" ] || { echo "$dir belongs to another user" >&2; exit 1; }
 "#;
 
+/// Sets `$shared` from `$2`, which is empty where sandboxes share no folder.
+const FIND_SHARED_DIR: &str = r#"case $2 in "~/"*) shared=$HOME/${2#??} ;; *) shared=$2 ;; esac
+"#;
+
 /// The program gets its name only once it is whole and has been seen to run.
 const UPLOAD: &str = r#"
 part=$dir/part.$$
-cat >"$part" && [ "$(wc -c <"$part")" -eq "$3" ] && chmod 700 "$part" || { rm -f "$part"; exit 1; }
-"$part" version >/dev/null || { rm -f "$part"; exit 126; }
-mv -f "$part" "$dir/guest-$2"
+cat >"$part" && [ "$(wc -c <"$part")" -eq "$4" ] && chmod 700 "$part" || { rm -f "$part"; exit 1; }
+"$part" version >/dev/null || { rm -f "$part"; true >"$dir/guest-$3.unfit"; exit 126; }
+mv -f "$part" "$dir/guest-$3" || exit
+[ -z "$shared" ] || (umask 077; mkdir -p "$shared" && ln "$dir/guest-$3" "$shared/") 2>/dev/null || :
 "#;
 
-/// Costs one `spawn` when the guest is there, and three when it must be uploaded.
-pub(crate) async fn install_and_connect<E>(environment: &E, spec: &Spec) -> Result<Option<Link>>
+/// What the default [`Environment::connect`] does. It costs one `spawn` when the guest is there, and
+/// three when it must be uploaded.
+pub async fn install_and_connect<E>(environment: &E, spec: &Spec) -> Result<Option<Link>>
 where
     E: Environment + ?Sized,
 {
     let description = environment.describe();
-    let probe = Spawn::script(&probe_script(spec)?, &[&description.runtime_dir]);
+    let (own, shared) =
+        (description.runtime_dir.as_str(), description.program_dir.as_deref().unwrap_or_default());
+    let probe = Spawn::script(&probe_script(spec)?, &[own, shared]);
     let machine = match answer(environment.spawn(probe.clone()).await?).await? {
         Answer::Started(link) => return Ok(Some(link)),
         Answer::Missing(machine) => machine,
@@ -44,8 +52,8 @@ where
     let Some(binary) = Binary::select(spec, machine.strip_prefix("Linux ").unwrap_or(&machine))? else {
         return Ok(None);
     };
-    let arguments = [&description.runtime_dir, binary.digest(), &binary.bytes().len().to_string()];
-    let upload = Spawn::script(&format!("{ENTER_RUNTIME_DIR}{UPLOAD}"), &arguments);
+    let arguments = [own, shared, binary.digest(), &binary.bytes().len().to_string()];
+    let upload = Spawn::script(&format!("{ENTER_RUNTIME_DIR}{FIND_SHARED_DIR}{UPLOAD}"), &arguments);
     let uploaded = environment.spawn(upload).await?.finish(binary.bytes(), UPLOAD_LIMIT).await?;
     match uploaded.status {
         0 => {}
@@ -72,15 +80,21 @@ pub fn stop_installed(description: &Description) -> Spawn {
 /// Relays to the guest that fits this machine, or names the machine.
 fn probe_script(spec: &Spec) -> Result<String> {
     let relay = Serve::new(r#""$guest""#, r#""$dir/socket""#).lease(spec.lease()).start_and_relay();
-    let mut script = format!("{ENTER_RUNTIME_DIR}machine=$(uname -sm)\ncase $machine in\n");
+    let mut script = format!("{ENTER_RUNTIME_DIR}{FIND_SHARED_DIR}machine=$(uname -sm)\ncase $machine in\n");
     for binary in Binary::all(spec)? {
         for architecture in binary.architectures() {
             let _ = writeln!(script, "'Linux {architecture}') guest=$dir/guest-{} ;;", binary.digest());
         }
     }
+    script += "*) guest= ;;\nesac\n";
+    if spec.driver == DriverChoice::Auto {
+        // One that could not run here is not uploaded again by every process.
+        script += "[ ! -e \"$guest.unfit\" ] || machine=unfit\n";
+    }
     let _ = write!(
         script,
-        "*) guest= ;;\nesac\n\
+        "[ -x \"$guest\" ] || [ -z \"$guest\" ] || [ -z \"$shared\" ] || \
+         ln \"$shared/${{guest##*/}}\" \"$guest\" 2>/dev/null\n\
          [ -x \"$guest\" ] || {{ printf '\\n{ANSWER}%s\\n' \"$machine\"; exit; }}\n\
          printf '\\n{ANSWER}\\n'\nexec {}",
         relay.argv.join(" ")

@@ -8,6 +8,7 @@ mod jobs;
 mod native;
 mod open;
 mod scale;
+mod ssh;
 mod stream;
 
 use sandbox_rig::{Need, Result};
@@ -19,6 +20,7 @@ pub const ALL: &[Group] = &[
     commands::GROUP,
     open::GROUP,
     native::GROUP,
+    ssh::GROUP,
     stream::GROUP,
     guest::GROUP,
     jobs::GROUP,

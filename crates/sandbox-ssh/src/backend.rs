@@ -1,0 +1,104 @@
+//! Opens, lists and removes the sandboxes on a host.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use sandbox_core::host::Variables;
+use sandbox_core::{
+    Backend, Check, Environment, Notices, Reaped, Result, Sharing, Spec, State, Status, Summary,
+    review_synced_files,
+};
+
+use crate::client::Client;
+use crate::environment::SshEnvironment;
+use crate::site::Site;
+use crate::{NAME, doctor};
+
+/// Sandboxes on the host that `ssh_host` names. They are kept apart from this machine, and not
+/// from each other or from the rest of that account.
+#[derive(Debug, Clone)]
+pub struct SshBackend {
+    variables: Variables,
+}
+
+impl SshBackend {
+    /// Finds and runs `ssh` in this process's environment. It contacts nothing.
+    #[must_use]
+    pub fn from_env() -> Self {
+        Self::new(Variables::from_env())
+    }
+
+    /// Finds and runs `ssh` with `variables` alone, such as `PATH` and `SSH_AUTH_SOCK`.
+    #[must_use]
+    pub fn new(variables: Variables) -> Self {
+        Self { variables }
+    }
+
+    fn shared_site(&self, spec: &Spec) -> Result<Site> {
+        Ok(Site::new(Client::new(&self.variables, spec)?, spec.identity.hash()))
+    }
+}
+
+#[async_trait]
+impl Backend for SshBackend {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    async fn open(&self, spec: &Spec, notices: &Notices) -> Result<Arc<dyn Environment>> {
+        let degraded = spec.check_features(NAME, &[])?;
+        let identity =
+            if spec.sharing == Sharing::Shared { spec.identity.clone() } else { spec.identity.unique() };
+        let site = Site::new(Client::new(&self.variables, spec)?, identity.hash());
+        Ok(Arc::new(SshEnvironment::open(site, spec, notices, degraded).await?))
+    }
+
+    async fn attach(&self, spec: &Spec, notices: &Notices) -> Result<Option<Arc<dyn Environment>>> {
+        let site = self.shared_site(spec)?;
+        let runs = site.status(spec).await?.is_some_and(|status| status.summary.state == State::Running);
+        Ok(runs.then(|| Arc::new(SshEnvironment::attach(site, spec, notices)) as _))
+    }
+
+    async fn list(&self, spec: &Spec) -> Result<Vec<Summary>> {
+        let all = Site::list(&Client::new(&self.variables, spec)?, spec).await?;
+        let mut all: Vec<_> = all.into_iter().map(|status| status.summary).collect();
+        all.sort_by(|one, other| (&one.profile, &one.task).cmp(&(&other.profile, &other.task)));
+        Ok(all)
+    }
+
+    async fn status(&self, spec: &Spec) -> Result<Option<Status>> {
+        self.shared_site(spec)?.status(spec).await
+    }
+
+    /// The account's files are not the sandbox's own, so there is nothing to purge.
+    async fn remove(&self, spec: &Spec, _purge: bool, notices: &Notices) -> Result<bool> {
+        if let Some(environment) = self.attach(spec, notices).await? {
+            review_synced_files(&environment, spec, notices).await;
+        }
+        self.shared_site(spec)?.halt(true).await
+    }
+
+    async fn stop(&self, spec: &Spec) -> Result<bool> {
+        self.shared_site(spec)?.halt(false).await
+    }
+
+    /// A private sandbox removes itself, unless its host went down first.
+    async fn reap(&self, spec: &Spec, dry_run: bool) -> Result<Vec<Reaped>> {
+        let (client, mut reaped) = (Client::new(&self.variables, spec)?, Vec::new());
+        for Status { summary, .. } in Site::list(&client, spec).await? {
+            if summary.private
+                && summary.state == State::Stopped
+                && summary.profile == spec.identity.profile()
+            {
+                let site = Site::new(client.clone(), summary.id.clone());
+                let error = if dry_run { None } else { site.halt(true).await.err() };
+                reaped.push(Reaped::new(summary, error.map(|error| error.to_string())));
+            }
+        }
+        Ok(reaped)
+    }
+
+    async fn diagnose(&self, spec: &Spec) -> Vec<Check> {
+        doctor::checks(&self.variables, spec).await
+    }
+}

@@ -1,0 +1,169 @@
+//! One open sandbox on the host.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use async_trait::async_trait;
+use sandbox_core::guest::{Link, install_and_connect};
+use sandbox_core::{
+    Description, DriverChoice, Environment, Error, ErrorKind, Notice, NoticeKind, Notices, Process, Result,
+    Sharing, Spawn, Spec,
+};
+
+use crate::lease::Lease;
+use crate::site::{Site, Was};
+
+pub(crate) struct SshEnvironment {
+    site: Site,
+    spec: Spec,
+    notices: Notices,
+    /// What the open found when it looked for a guest. The first `connect` takes it.
+    first_link: Mutex<Option<Found>>,
+    lease: Mutex<Option<Lease>>,
+    is_removed: AtomicBool,
+}
+
+struct Found(Option<Link>);
+
+impl SshEnvironment {
+    /// For a sandbox that runs.
+    pub fn attach(site: Site, spec: &Spec, notices: &Notices) -> Self {
+        Self {
+            site,
+            spec: Spec::clone(spec),
+            notices: notices.clone(),
+            first_link: Mutex::default(),
+            lease: Mutex::default(),
+            is_removed: AtomicBool::new(false),
+        }
+    }
+
+    /// Opening a shared sandbox and reaching its guest take one remote process between them.
+    /// `degraded` is told if the sandbox is new.
+    pub async fn open(site: Site, spec: &Spec, notices: &Notices, degraded: Option<Notice>) -> Result<Self> {
+        let environment = Self::attach(site, spec, notices);
+        let opening = Opening { environment: &environment, was: Mutex::default() };
+        let opened = async {
+            if spec.sharing != Sharing::Shared {
+                environment.hold_lease().await?;
+                *lock(&opening.was) = Some(Was::Absent);
+            } else if spec.driver == DriverChoice::Plain {
+                opening.spawn(Spawn::new(["true"])).await?;
+            }
+            if spec.driver != DriverChoice::Plain {
+                let link = install_and_connect(&opening, spec).await?;
+                *lock(&environment.first_link) = Some(Found(link));
+            }
+            Ok(())
+        };
+        let opened: Result<()> = opened.await;
+        let was = *lock(&opening.was);
+        if opened.is_err() && was == Some(Was::Absent) {
+            let _ = environment.site.halt(true).await;
+        }
+        opened?;
+        match (was, degraded) {
+            (Some(Was::Absent), Some(notice)) => notices.push(notice.kind, notice.message),
+            (Some(Was::Stopped), _) => environment.tell_of_restart(),
+            _ => {}
+        }
+        Ok(environment)
+    }
+
+    async fn hold_lease(&self) -> Result<()> {
+        if let Some(length) = self.spec.lease() {
+            let holder = self.site.hold(length, Some(&self.spec)).await?;
+            *lock(&self.lease) = Some(Lease::keep(self.site.clone(), length, holder));
+        }
+        Ok(())
+    }
+
+    fn tell_of_restart(&self) {
+        let message =
+            "the sandbox was started again: files survived, processes, jobs and shell state did not";
+        self.notices.push(NoticeKind::Restarted, message);
+    }
+
+    fn check_not_removed(&self) -> Result<()> {
+        if self.is_removed.load(Ordering::SeqCst) {
+            return Err(Error::new(ErrorKind::Closed, "this sandbox was removed").with_hint("open it again"));
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Environment for SshEnvironment {
+    fn describe(&self) -> Description {
+        self.site.describe()
+    }
+
+    async fn spawn(&self, request: Spawn) -> Result<Process> {
+        self.check_not_removed()?;
+        self.site.spawn(&request).await
+    }
+
+    async fn cleanup(&self, force_remove: bool) -> Result<()> {
+        lock(&self.first_link).take();
+        let is_private = lock(&self.lease).take().is_some();
+        if force_remove || is_private {
+            self.is_removed.store(true, Ordering::SeqCst);
+            self.site.halt(true).await?;
+        }
+        Ok(())
+    }
+
+    async fn connect(&self, spec: &Spec) -> Result<Option<Link>> {
+        let first = lock(&self.first_link).take();
+        match first {
+            Some(Found(link)) => Ok(link),
+            None => install_and_connect(self, spec).await,
+        }
+    }
+
+    async fn recover(&self) -> Result<()> {
+        self.check_not_removed()?;
+        match self.site.claim(&self.spec, &Spawn::new(["true"])).await?.1 {
+            Was::Running => {}
+            Was::Stopped => self.tell_of_restart(),
+            Was::Absent => self.notices.push(
+                NoticeKind::Replaced,
+                "the sandbox was removed, and this is a new one: the host's files are there, \
+                 processes, jobs and shell state are not",
+            ),
+        }
+        let is_owner = lock(&self.lease).is_some();
+        if is_owner { self.hold_lease().await } else { Ok(()) }
+    }
+}
+
+/// An environment whose first process also makes the sandbox, or starts it again.
+struct Opening<'a> {
+    environment: &'a SshEnvironment,
+    was: Mutex<Option<Was>>,
+}
+
+#[async_trait]
+impl Environment for Opening<'_> {
+    fn describe(&self) -> Description {
+        self.environment.describe()
+    }
+
+    async fn spawn(&self, request: Spawn) -> Result<Process> {
+        let SshEnvironment { site, spec, .. } = self.environment;
+        if lock(&self.was).is_some() {
+            return site.spawn(&request).await;
+        }
+        let (process, was) = site.claim(spec, &request).await?;
+        *lock(&self.was) = Some(was);
+        Ok(process)
+    }
+
+    async fn cleanup(&self, force_remove: bool) -> Result<()> {
+        self.environment.cleanup(force_remove).await
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

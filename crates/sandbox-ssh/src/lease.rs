@@ -1,0 +1,49 @@
+//! Keeps a private sandbox for as long as its owner lives.
+//!
+//! A process on the host waits for its input to end, and then for the lease, and then removes the
+//! sandbox. An owner whose connection dropped starts another, which takes over.
+
+use std::time::Duration;
+
+use sandbox_core::{ErrorKind, Process};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
+
+use crate::site::Site;
+
+/// Dropping it starts the count-down.
+pub(crate) struct Lease(JoinHandle<()>);
+
+impl Lease {
+    /// `holder` is from [`Site::hold`].
+    pub fn keep(site: Site, length: Duration, mut holder: Process) -> Self {
+        Self(tokio::spawn(async move {
+            loop {
+                let _ = holder.control.wait().await;
+                let Some(next) = take_over(&site, length).await else { return };
+                holder = next;
+            }
+        }))
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+async fn take_over(site: &Site, length: Duration) -> Option<Process> {
+    let (lost, mut pause) = (Instant::now(), Duration::from_millis(100));
+    while lost.elapsed() < length {
+        sleep(pause).await;
+        match site.hold(length, None).await {
+            Ok(holder) => return Some(holder),
+            // Servers ban a client that keeps failing to log in.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => return None,
+            Err(error) => tracing::debug!(%error, "the lease cannot be renewed"),
+        }
+        pause = (pause * 2).min(length / 8).min(Duration::from_secs(10));
+    }
+    None
+}

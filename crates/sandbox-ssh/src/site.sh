@@ -1,0 +1,85 @@
+# Functions on the folder `$_dir` of the sandbox `$_id`. Comment lines are not sent.
+# Names start with `_`, since assigning to one of the user's variables would change it.
+
+# Sets `_state` to `absent`, `stopped`, `lost` or `running`. A lost sandbox's guest has died.
+look() {
+    _state=running _pid=
+    if [ ! -f "$_dir/record" ]; then
+        _state=absent
+    elif [ -e "$_dir/stopped" ]; then
+        _state=stopped
+    elif [ -s "$_dir/socket.pid" ] && read -r _pid <"$_dir/socket.pid"; then
+        case $(tr '\0' ' ' 2>/dev/null <"/proc/$_pid/cmdline") in *"/$_id/socket"*) ;; *) _state=lost ;; esac
+    fi
+}
+
+# Prints a line for a sandbox that exists: its id, state, driver and record.
+show() {
+    look
+    [ "$_state" != absent ] && read -r _record <"$_dir/record" || return 0
+    _driver=none
+    for _file in "$_dir"/plain-*; do [ ! -d "$_file" ] || _driver=plain; done
+    [ -z "$_pid" ] || _driver=guest
+    printf '%s %s %s %s\n' "$_id" "$_state" "$_driver" "$_record"
+}
+
+# Makes the sandbox, with the record `$1`, or starts it again. `_state` says what it was.
+claim() {
+    look
+    case $_state in
+        absent)
+            (umask 077; mkdir -p "$_dir") && printf '%s\n' "$1" >"$_dir/record.$$" &&
+                mv -f "$_dir/record.$$" "$_dir/record" || { rm -f "$_dir/record.$$"; rmdir "$_dir" 2>/dev/null; exit 1; }
+            rm -f "$_dir/stopped" ;;
+        stopped) rm -f "$_dir/stopped" || exit ;;
+        lost) true >"$_dir/socket.pid" ;;
+    esac
+}
+
+# Sets `_left` to the processes that have the sandbox's id in their environment.
+find_marked() {
+    if [ -r /proc/self/environ ]; then
+        _left=$(grep -ls "SANDBOX_ID=$_id" /proc/[0-9]*/environ | cut -d/ -f3)
+    else
+        _left=$({ ps -xEww -o pid= -o command= || ps -xeww -o pid= -o command=; } 2>/dev/null |
+            sed -n "/ SANDBOX_I[D]=$_id/s/^ *\([0-9]*\) .*/\1/p")
+    fi
+    [ -n "$_left" ]
+}
+
+# Ends every process: through the guest, which the command `$@` stops, and then whatever a guest
+# that died, or the plain driver, has left. Those get TERM, and some 5 s later KILL.
+halt() {
+    true >"$_dir/stopped"
+    "$@"
+    _turn=0
+    while find_marked; do
+        _turn=$((_turn + 1))
+        [ "$_turn" -le 60 ] || { echo "these processes did not end:" $_left >&2; exit 1; }
+        if [ "$_turn" -eq 1 ]; then kill -s TERM $_left; elif [ "$_turn" -gt 50 ]; then kill -s KILL $_left; fi 2>/dev/null
+        sleep 0.1 2>/dev/null || { sleep 1; _turn=$((_turn + 4)); }
+    done
+    rm -rf "$_dir/socket" "$_dir/socket.pid" "$_dir"/plain-*
+}
+
+erase() {
+    rm -f "$_dir/record" && rm -rf "$_dir"
+}
+
+# True while no later process has taken over the lease.
+is_owner() {
+    read -r _owner <"$_dir/owner" && [ "$_owner" = $$ ]
+}
+
+# Waits for the end of the input, and then `$1` seconds for the client to come back. The other
+# arguments are those of `halt`.
+keep() {
+    _seconds=$1
+    shift
+    trap '' HUP PIPE
+    cat >/dev/null
+    (
+        while is_owner && [ $((_seconds -= 1)) -ge 0 ]; do sleep 1; done
+        is_owner && halt "$@" && erase
+    ) </dev/null >/dev/null 2>&1 &
+}
