@@ -77,8 +77,10 @@ impl Client {
         }
         let line = for_any_shell(&script);
         let mut pauses = [100, 400, 1000].map(Duration::from_millis).into_iter();
+        let mut sharing = self.sharing.as_ref().filter(|sharing| sharing.is_usable());
         loop {
-            match (self.start_once(&line).await, pauses.next()) {
+            // Only the first try shares: a connection that is to be shared hides what a jump host said.
+            match (self.start_once(&line, sharing.take()).await, pauses.next()) {
                 (Err(error), Some(pause)) if failure::was_turned_away(&error) => sleep(pause).await,
                 (started, _) => return started,
             }
@@ -97,8 +99,7 @@ impl Client {
         Ok(String::from_utf8_lossy(&finished.stdout).into_owned())
     }
 
-    async fn start_once(&self, line: &str) -> Result<(Process, String)> {
-        let sharing = self.sharing.as_ref().filter(|sharing| sharing.is_usable());
+    async fn start_once(&self, line: &str, sharing: Option<&Sharing>) -> Result<(Process, String)> {
         let _turn = match sharing {
             Some(sharing) => sharing.turn_to_log_in().await,
             None => None,

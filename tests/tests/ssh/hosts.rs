@@ -24,10 +24,11 @@ fn nothing_of_a_noisy_login_gets_into_the_output() {
 }
 
 #[test]
-#[ignore = "needs OpenSSH and busybox"]
+#[ignore = "needs root, OpenSSH and busybox"]
 fn a_host_with_only_busybox_works_with_a_notice() {
     let remote = Remote::with_login(
-        "[ -d ~/bin ] || { mkdir ~/bin; busybox --install -s ~/bin; }; export PATH=~/bin SHELL=~/bin/sh",
+        r#"[ -d ~/bin ] || { mkdir ~/bin; busybox --install -s ~/bin; }
+        exec unshare --mount sh -c 'mount --bind /dev/null /bin/bash && PATH=~/bin exec ~/bin/sh -c "$SSH_ORIGINAL_COMMAND"'"#,
     );
     remote.home.write("skills/a", "skill\n");
     for driver in ["guest", "plain"] {
