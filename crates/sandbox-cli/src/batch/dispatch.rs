@@ -134,7 +134,7 @@ impl<'a> Batch<'a> {
                     self.profiles[name].slots.take(self.limits.per_profile).map(|slot| slot.zip(Some(name)))
                 }) {
                     Ok(Some((index, (slot, name)))) => {
-                        running.push(self.perform(index, &self.profiles[name].target, slot))
+                        running.push(self.perform(index, &self.profiles[name].target, slot));
                     }
                     Ok(None) => break,
                     Err(error) => stopped = Some(Err(error)),

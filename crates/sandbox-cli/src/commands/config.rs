@@ -57,7 +57,7 @@ impl Args {
         let console = &context.console;
         match self.action {
             Action::Show { json } => {
-                console.report(json, &context.config(None)?.report(), |rows| table(rows))
+                console.report(json, &context.config(None)?.report(), |rows| table(rows));
             }
             Action::Get { key, json } => {
                 console.report(json, &context.config(None)?.get(&key)?, |value| format!("{value}\n"));

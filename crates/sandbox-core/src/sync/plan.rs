@@ -41,7 +41,7 @@ impl<'a> Plan<'a> {
         for (&path, &file) in &files {
             match (survey.present.get(path), survey.claims.get(path)) {
                 _ if parents(path).any(|parent| is_no_folder(parent) && !is_deleted(parent)) => {
-                    blocked.push(path)
+                    blocked.push(path);
                 }
                 (None, _) => send.push(path),
                 (Some(there), Some(claim)) if there.is_file() => {

@@ -14,10 +14,10 @@ const LIMIT: Duration = Duration::from_mins(2);
 const MOST_OUTPUT: usize = 64 << 20;
 
 /// `facts` prints `MODE|SIZE|SECONDS|TIME|NAME`, with the tools of GNU, `BusyBox` or BSD.
-const PRELUDE: &str = r#"
+const PRELUDE: &str = r"
 export LC_ALL=C TZ=UTC0; unset CDPATH; cd ~ || exit
 if stat -c %f / >/dev/null 2>&1; then as=-c facts='%f|%s|%Y|%y|%n'; else as=-f facts='%Xp|%z|%m|%Fm|%N'; fi
-"#;
+";
 
 impl Sandbox {
     /// Gives the standard output of `text`, which starts in the home and must succeed.

@@ -99,7 +99,7 @@ impl Survey {
         for (word, rest) in lines {
             match (word, Facts::parse(rest)) {
                 ("home", _) if survey.root.as_os_str().is_empty() => {
-                    survey.root = PathBuf::from(rest).join(".hermes")
+                    survey.root = PathBuf::from(rest).join(".hermes");
                 }
                 ("has", Some((path, facts))) => drop(survey.present.insert(path, facts)),
                 ("seen", Some((path, facts))) => drop(survey.seen.insert(path, facts)),

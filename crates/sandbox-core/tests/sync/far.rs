@@ -177,10 +177,10 @@ pub fn files_in(folder: &Path) -> Vec<String> {
         match entry.file_type().unwrap() {
             _ if name == ".sandbox-sync" => {}
             kind if kind.is_dir() => {
-                all.extend(files_in(&entry.path()).iter().map(|one| format!("{name}/{one}")))
+                all.extend(files_in(&entry.path()).iter().map(|one| format!("{name}/{one}")));
             }
             kind if kind.is_file() => {
-                all.push(format!("{name}={}", fs::read_to_string(entry.path()).unwrap()))
+                all.push(format!("{name}={}", fs::read_to_string(entry.path()).unwrap()));
             }
             _ => {}
         }

@@ -21,7 +21,7 @@ pub enum Side {
     Sandbox,
 }
 
-/// Takes what [`pack`](super::pack) made. If `destination` is a folder it goes into that, as `name`
+/// Takes what `pack` made. If `destination` is a folder it goes into that, as `name`
 /// or with none as its contents. Otherwise it becomes `destination`.
 pub fn place(input: impl Read, destination: &Path, name: Option<&OsStr>, arrival: Side) -> Verdict {
     let mut archive = Reader::new(input);

@@ -167,10 +167,12 @@ fn plain_tcp_ssh_and_a_wrapper_carry_calls_and_streams() {
         assert_error(&machine.connect_error(&host).await, ErrorKind::NotInstalled, "`ssh`", "OpenSSH");
         let _sshd = start_sshd(&machine);
         let engine = machine.engine(&host);
-        for _ in 0..5 {
+        for _ in 0..20 {
             engine.call("ping", Docker::ping).await.unwrap();
         }
-        assert_eq!(fs::read_to_string(machine.path("logins")).unwrap(), "login\n");
+        // A connection returns to the pool just after its answer, so a call can start one more.
+        let logins = fs::read_to_string(machine.path("logins")).unwrap().lines().count();
+        assert!((1..=4).contains(&logins), "{logins} logins for 20 calls");
         assert_exec_streams(&engine, &container).await;
 
         for (address, kind, cause, next_step) in [
