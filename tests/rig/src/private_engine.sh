@@ -5,6 +5,8 @@
 set -u
 kind=$1 state=$2 daemon=
 shift 2
+# Podman's monitor leaves files in the folder that it was started in.
+cd "$state" || exit
 
 # The machine's own engine keeps its sockets, locks and settings in these.
 for folder in /run /dev/shm /etc/docker /var/lib/containers /var/lib/cni /opt/containerd; do
