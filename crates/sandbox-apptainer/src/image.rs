@@ -110,7 +110,7 @@ impl Image {
             fs::rename(work.join("root"), &self.root).map_err(cannot_write)
         };
         let built = unpack.await;
-        outcome.and(erase(&work).await)
+        built.and(erase(&work).await)
     }
 }
 
