@@ -198,7 +198,7 @@ impl Server {
     /// Reaps every child that has ended, and says whether any is left.
     fn reap(&mut self) -> bool {
         loop {
-            match rustix::process::wait(WaitOptions::NOHANG) {
+            match rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
                 Ok(Some((pid, status))) => {
                     for tree in self.operations.values_mut().filter_map(|operation| operation.tree.as_mut()) {
                         tree.reaped(pid, status);

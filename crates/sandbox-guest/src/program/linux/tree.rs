@@ -109,6 +109,13 @@ impl Tree {
 
     /// The guest reaps the shell itself when a command has killed the keeper.
     pub fn reaped(&mut self, pid: Pid, status: WaitStatus) {
+        if status.stopped() {
+            // A command can stop its keeper, which would then never tell of the shell's end.
+            if self.keeper == Some(pid) {
+                processes::signal(pid, Signal::CONT);
+            }
+            return;
+        }
         if self.end.is_none() {
             self.read_news();
         }
@@ -174,10 +181,6 @@ impl Tree {
         }
         let members = self.members();
         processes::kill_all(&members);
-        if let Some(keeper) = self.keeper {
-            // A command can stop its keeper, which then reaps nothing.
-            processes::signal(keeper, Signal::CONT);
-        }
         self.killing = match self.killing.take() {
             Some(Killing { rounds, .. }) if rounds < KILL_ROUNDS => {
                 Some(Killing { next_round: Instant::now() + KILL_INTERVAL, rounds: rounds + 1 })
