@@ -12,6 +12,7 @@ mod operation;
 mod options;
 mod output;
 mod processes;
+mod reach;
 mod relay;
 mod requests;
 mod server;
@@ -62,6 +63,7 @@ pub fn run() -> io::Result<()> {
             let options = Options::parse(arguments)?;
             relay::run(&keep_trying(PATIENCE_TO_START, || connect_or_start(&options))?)
         }
+        Some("reach") => reach::run(arguments),
         Some("stop") => stop(&Options::parse(arguments)?),
         _ => Err(io::Error::other(USAGE)),
     }
