@@ -3,6 +3,7 @@
 //! The rig drives engines through the `docker` program and shares no code with the product, so what
 //! it reports is an independent witness.
 
+mod cluster;
 mod engine;
 mod image;
 mod need;
@@ -15,6 +16,7 @@ mod workspace;
 
 pub mod needs;
 
+pub use cluster::Cluster;
 pub use engine::Engine;
 pub use image::Image;
 pub use need::Need;

@@ -1,6 +1,6 @@
 //! All that the tests, the demo and the benchmarks need besides Rust.
 
-use crate::Need::{self, Debian, PyPi};
+use crate::Need::{self, Conda, Debian, PyPi};
 
 /// The `docker` program.
 pub const DOCKER_CLIENT: Need = Debian("docker.io", "docker");
@@ -33,6 +33,20 @@ pub const SHELL_TOOLS: &[Need] = &[
     Debian("perl-base", "perl"),
     Debian("procps", "ps"),
     Debian("util-linux", "unshare"),
+];
+
+/// The programs of Kubernetes.
+pub const KUBERNETES: Need = Conda(&["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd"]);
+
+/// What [`crate::Cluster`] runs.
+pub const CLUSTER: &[Need] = &[
+    KUBERNETES,
+    Debian("containerd", "containerd"),
+    Debian("runc", "runc"),
+    Debian("containernetworking-plugins", "/usr/lib/cni/bridge"),
+    Debian("iptables", "iptables"),
+    IP,
+    OPENSSL,
 ];
 
 /// The `ip` program.
