@@ -19,6 +19,7 @@ const NEEDS: &[(&str, &[Need])] = &[
     ("demo", needs::NATIVE_DEMO),
     ("ssh", &[needs::SSH_CLIENT, needs::SSH_SERVER, needs::TCSH]),
     ("sync", needs::IMAGES),
+    ("kubernetes", needs::CLUSTER),
     ("unit", needs::PRIVATE_DOCKER),
     ("unit", needs::PRIVATE_PODMAN),
     ("unit", &[needs::OPENSSL, needs::REGISTRY, needs::SSH_CLIENT, needs::SSH_SERVER]),

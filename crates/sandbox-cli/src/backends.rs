@@ -14,6 +14,8 @@ pub fn choose(config: &Config, spec: &Spec) -> Result<Box<dyn Backend>> {
         "ssh" => Box::new(sandbox_ssh::SshBackend::from_env()),
         "singularity" => Box::new(sandbox_apptainer::ApptainerBackend::from_env()),
         "docker" => Box::new(sandbox_docker::DockerBackend::from_env()),
+        #[cfg(feature = "kubernetes")]
+        "kubernetes" => Box::new(sandbox_kubernetes::KubernetesBackend::from_env()),
         name => return Err(left_out(name)),
     })
 }

@@ -5,6 +5,7 @@ mod crowd;
 mod files;
 mod guest;
 mod jobs;
+mod kubernetes;
 mod native;
 mod open;
 mod scale;
@@ -25,6 +26,7 @@ pub const ALL: &[Group] = &[
     guest::GROUP,
     jobs::GROUP,
     files::GROUP,
+    kubernetes::GROUP,
     // The engine is busy for a while after these.
     scale::GROUP,
     crowd::GROUP,

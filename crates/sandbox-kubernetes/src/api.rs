@@ -1,0 +1,308 @@
+//! Calls to the API in one namespace, each with a deadline, and with back-off when it is throttled.
+//!
+//! Objects are plain JSON: the typed ones would add much to the build and the program, and few
+//! of their fields are read.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use hyper::header::{CONTENT_TYPE, RETRY_AFTER};
+use hyper::{Method, Request};
+use kube::client::Body;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use sandbox_core::{Error, ErrorKind, Result};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::access::Connection;
+use crate::failure;
+
+const CALL_LIMIT: Duration = Duration::from_secs(30);
+/// How long a call is tried again while the cluster says that it is too busy.
+const THROTTLE_LIMIT: Duration = Duration::from_mins(1);
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+const PAGE: u32 = 500;
+
+/// A kind of object.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Kind {
+    root: &'static str,
+    plural: &'static str,
+    noun: &'static str,
+}
+
+pub(crate) const PODS: Kind = Kind { root: "/api/v1", plural: "pods", noun: "pod" };
+pub(crate) const EVENTS: Kind = Kind { root: "/api/v1", plural: "events", noun: "event" };
+pub(crate) const CLAIMS: Kind =
+    Kind { root: "/api/v1", plural: "persistentvolumeclaims", noun: "volume claim" };
+pub(crate) const POLICIES: Kind =
+    Kind { root: "/apis/networking.k8s.io/v1", plural: "networkpolicies", noun: "network policy" };
+
+/// Why one try failed.
+enum Miss {
+    Refused { code: u16, reason: String, message: String, retry_after: Duration },
+    Client(kube::Error),
+}
+
+impl From<kube::Error> for Miss {
+    fn from(error: kube::Error) -> Self {
+        let kube::Error::Api(status) = error else { return Self::Client(error) };
+        let seconds = status.details.map_or(0, |details| details.retry_after_seconds);
+        let retry_after = Duration::from_secs(seconds.into());
+        Self::Refused { code: status.code, reason: status.reason, message: status.message, retry_after }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Api {
+    pub(crate) connection: Connection,
+    pub(crate) namespace: String,
+}
+
+impl Api {
+    pub(crate) async fn get(&self, kind: Kind, name: &str) -> Result<Option<Value>> {
+        let path = format!("{}/{name}", self.path(kind));
+        let action = format!("look up the {} {name}", kind.noun);
+        unless(ErrorKind::NotFound, self.call(&action, Method::GET, &path, None).await)
+    }
+
+    /// `selector` is `labelSelector` or `fieldSelector`.
+    pub(crate) async fn list(&self, kind: Kind, selector: &str, value: &str) -> Result<Vec<Value>> {
+        let (mut all, mut next) = (Vec::new(), String::new());
+        loop {
+            let query = format!("{selector}={}&limit={PAGE}&continue={}", escape(value), escape(&next));
+            let path = format!("{}?{query}", self.path(kind));
+            let page = self.call(&format!("list {}", kind.plural), Method::GET, &path, None).await?;
+            all.extend(page["items"].as_array().into_iter().flatten().cloned());
+            text(&page["metadata"]["continue"]).clone_into(&mut next);
+            if next.is_empty() {
+                return Ok(all);
+            }
+        }
+    }
+
+    /// `None` when the name is taken.
+    pub(crate) async fn create(&self, kind: Kind, object: &Value) -> Result<Option<Value>> {
+        let action = format!("create a {} in the namespace {}", kind.noun, self.namespace);
+        unless(
+            ErrorKind::AlreadyExists,
+            self.call(&action, Method::POST, &self.path(kind), Some(object)).await,
+        )
+    }
+
+    /// Deletes that very object, and never a later one of its name. One that is gone is no error.
+    pub(crate) async fn delete(&self, kind: Kind, object: &Value) -> Result<()> {
+        let (name, uid) = (text(&object["metadata"]["name"]), &object["metadata"]["uid"]);
+        let (path, options) = (format!("{}/{name}", self.path(kind)), json!({"preconditions": {"uid": uid}}));
+        match self
+            .call(&format!("delete the {} {name}", kind.noun), Method::DELETE, &path, Some(&options))
+            .await
+        {
+            Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::AlreadyExists) => {
+                Err(error)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Waits until `object` has changed, or for `limit`.
+    pub(crate) async fn await_change(&self, kind: Kind, object: &Value, limit: Duration) {
+        let (name, version) =
+            (text(&object["metadata"]["name"]), text(&object["metadata"]["resourceVersion"]));
+        let query =
+            format!("watch=1&fieldSelector=metadata.name%3D{name}&resourceVersion={}", escape(version));
+        let watch = async {
+            let request = Request::get(format!("{}?{query}", self.path(kind))).body(Body::empty()).ok()?;
+            let answer =
+                self.connection.client.send(request).await.ok().filter(|it| it.status().is_success())?;
+            let mut body = answer.into_body();
+            let mut frames = futures_util::stream::poll_fn(|context| {
+                hyper::body::Body::poll_frame(std::pin::Pin::new(&mut body), context)
+            });
+            let first = frames.next().await?.ok()?.into_data().ok()?;
+            // A version that is too old to watch from gives an error at once, every time.
+            (!first.starts_with(br#"{"type":"ERROR""#)).then_some(())
+        };
+        if let Ok(None) = timeout(limit, watch).await {
+            sleep(limit / 2).await;
+        }
+    }
+
+    /// Opens a WebSocket.
+    pub(crate) async fn upgrade(&self, action: &str, path: &str) -> Result<kube::client::Connection> {
+        self.persist(action, || async {
+            let request = Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?;
+            Ok(self.connection.client.connect(request).await?)
+        })
+        .await
+    }
+
+    pub(crate) async fn call(
+        &self,
+        action: &str,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Value> {
+        tracing::debug!(action, "calling the cluster");
+        let format = if method == Method::PATCH {
+            "application/strategic-merge-patch+json"
+        } else {
+            "application/json"
+        };
+        let bytes = self.persist(action, || async {
+            let request = Request::builder().method(&method).uri(path).header(CONTENT_TYPE, format);
+            let body = body.map_or_else(Body::empty, |body| body.to_string().into_bytes().into());
+            let (head, body) = self
+                .connection
+                .client
+                .send(request.body(body).map_err(kube::Error::HttpError)?)
+                .await?
+                .into_parts();
+            let bytes = body.collect_bytes().await?;
+            if head.status.is_success() {
+                return Ok(bytes);
+            }
+            let status: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+            let seconds = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+            Err(Miss::Refused {
+                code: head.status.as_u16(),
+                reason: text(&status["reason"]).to_owned(),
+                message: status["message"].as_str().map_or_else(|| head.status.to_string(), str::to_owned),
+                retry_after: Duration::from_secs(seconds.unwrap_or_default()),
+            })
+        });
+        serde_json::from_slice(&bytes.await?).map_err(|_| {
+            let message = format!("cannot {action}: {} did not answer in JSON", self.connection.server);
+            Error::new(ErrorKind::Backend, message).with_hint("check `server` in the kubeconfig")
+        })
+    }
+
+    pub(crate) fn path(&self, kind: Kind) -> String {
+        format!("{}/namespaces/{}/{}", kind.root, self.namespace, kind.plural)
+    }
+
+    /// Every call may be made twice: a create is by name, and a delete by id.
+    async fn persist<T, F>(&self, action: &str, attempt: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T, Miss>>,
+    {
+        let (began, mut pause, server) = (Instant::now(), FIRST_PAUSE, &self.connection.server);
+        loop {
+            let Ok(result) = timeout(CALL_LIMIT, attempt()).await else {
+                let message =
+                    format!("cannot {action}: the cluster at {server} gave no answer in {CALL_LIMIT:?}");
+                return Err(
+                    Error::new(ErrorKind::NoAnswer, message).with_hint("check it with `kubectl version`")
+                );
+            };
+            match result {
+                Ok(value) => return Ok(value),
+                Err(Miss::Client(error)) => return Err(failure::of_client(action, server, &error)),
+                Err(Miss::Refused { code, reason, message, retry_after }) => {
+                    // Clients that were throttled together must not come back together.
+                    let wait = retry_after.min(THROTTLE_LIMIT) + pause.mul_f64(0.5 + fastrand::f64() / 2.0);
+                    if !is_passing(code, &reason, &message) || began.elapsed() + wait > THROTTLE_LIMIT {
+                        return Err(failure::of_answer(action, code, &message));
+                    }
+                    tracing::debug!(action, code, ?wait, "the cluster is busy");
+                    sleep(wait).await;
+                    pause = (pause * 2).min(LONGEST_PAUSE);
+                }
+            }
+        }
+    }
+}
+
+fn is_passing(code: u16, reason: &str, message: &str) -> bool {
+    match code {
+        429 | 502..=504 => true,
+        500 => reason == "ServerTimeout",
+        // Pods that are made at once compete to update the namespace's quota.
+        409 => message.contains("resourcequotas"),
+        _ => false,
+    }
+}
+
+fn unless(kind: ErrorKind, result: Result<Value>) -> Result<Option<Value>> {
+    match result {
+        Err(error) if error.kind() == kind => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// A string of an object, which is empty where the object has none.
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// A list of an object, which is empty where the object has none.
+pub(crate) fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub(crate) fn escape(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::sync::{Arc, Mutex};
+
+    use super::*;
+
+    /// An API that gives `answers` in turn and then repeats the last, and the times of the calls.
+    fn scripted(answers: &'static [(u16, &str, &str)]) -> (Api, Arc<Mutex<Vec<Instant>>>) {
+        let calls = Arc::new(Mutex::new(Vec::new()));
+        let log = Arc::clone(&calls);
+        let service = tower::service_fn(move |_: Request<Body>| {
+            let mut calls = log.lock().unwrap();
+            let (code, retry_after, body) = answers[calls.len().min(answers.len() - 1)];
+            calls.push(Instant::now());
+            let answer = hyper::Response::builder().status(code).header(RETRY_AFTER, retry_after);
+            std::future::ready(Ok::<_, Infallible>(
+                answer.body(Body::from(body.as_bytes().to_vec())).unwrap(),
+            ))
+        });
+        let connection = Connection { client: kube::Client::new(service, "n"), server: "test".into() };
+        (Api { connection, namespace: "n".into() }, calls)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn throttling_is_waited_out_for_at_least_as_long_as_the_cluster_asks() {
+        let (api, calls) =
+            scripted(&[(429, "7", "Too many requests"), (503, "", ""), (201, "", r#"{"a":1}"#)]);
+        assert_eq!(api.create(PODS, &json!({})).await.unwrap(), Some(json!({"a": 1})));
+        let calls = calls.lock().unwrap();
+        assert!(calls.len() == 3 && calls[1] - calls[0] >= Duration::from_secs(7), "{calls:?}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn endless_throttling_is_met_ever_more_slowly_and_then_reported_for_calls_and_execs() {
+        for is_exec in [false, true] {
+            let (api, calls) = scripted(&[(429, "", "Too many requests")]);
+            let error =
+                if is_exec { api.upgrade("exec", "/").await.err() } else { api.get(PODS, "p").await.err() };
+            assert!(error.unwrap().to_string().contains("throttling"));
+            let calls = calls.lock().unwrap();
+            assert!((8..25).contains(&calls.len()), "{} calls", calls.len());
+            assert!(calls[6] - calls[5] > (calls[1] - calls[0]) * 8);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refusal_is_not_tried_again_and_every_page_of_a_list_is_read() {
+        let (api, calls) = scripted(&[(403, "", r#"{"message":"exceeded quota: pods\u001b[2J"}"#)]);
+        let error = api.create(PODS, &json!({})).await.unwrap_err();
+        assert_eq!((error.kind(), calls.lock().unwrap().len()), (ErrorKind::Limit, 1));
+        assert!(error.message().contains("exceeded quota") && !error.message().contains('\x1b'));
+
+        let (api, _) = scripted(&[
+            (200, "", r#"{"items":[1],"metadata":{"continue":"x"}}"#),
+            (200, "", r#"{"items":[2]}"#),
+        ]);
+        assert_eq!(api.list(PODS, "labelSelector", "").await.unwrap(), [1, 2]);
+    }
+}

@@ -1,0 +1,255 @@
+//! Compares a pod with the settings, and acts on what differs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::time::Duration;
+
+use hyper::Method;
+use sandbox_core::{Error, ErrorKind, NoticeKind, OnDrift, Result, Spec, printable};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use tokio::time::Instant;
+
+use crate::api::PODS;
+use crate::limits::{self, MIB, Resource};
+use crate::pod::{Phase, Pod};
+use crate::site::Site;
+use crate::{labels, network};
+
+/// How long the node may take to apply a new limit.
+const RESIZE_LIMIT: Duration = Duration::from_secs(10);
+
+/// What is fixed when a pod is made. It is stored, so fields may be added but never change meaning.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Shape {
+    /// As it was asked for: a cluster may rewrite the container's to a mirror's or a digest.
+    pub(crate) image: String,
+    pub(crate) network: bool,
+    persistent: bool,
+    shm_bytes: Option<u64>,
+    /// A salted digest of each literal variable, by name.
+    env: BTreeMap<String, String>,
+}
+
+impl Shape {
+    pub(crate) fn of(spec: &Spec, image: &str, salt: &str) -> Self {
+        let digest = |value| format!("{:.16x}", Sha256::digest(format!("{salt}:{value}")));
+        Self {
+            image: image.to_owned(),
+            network: spec.network,
+            persistent: spec.keeps_files(),
+            shm_bytes: spec.limits.shm_bytes,
+            env: spec.env.iter().map(|(name, value)| (name.clone(), digest(value))).collect(),
+        }
+    }
+
+    pub(crate) fn read(pod: &Pod) -> Result<Self> {
+        let is_known = pod.label(labels::VERSION) == labels::CURRENT_VERSION;
+        serde_json::from_str(pod.annotation(labels::SHAPE)).ok().filter(|_| is_known).ok_or_else(|| {
+            Error::new(ErrorKind::Drift, "the sandbox has labels that this release cannot read")
+                .with_hint("use the release that made it, or run `sandbox reset`")
+        })
+    }
+}
+
+/// All the ways in which a pod differs from the settings.
+#[derive(Debug, Default)]
+pub(crate) struct Drift {
+    /// What only a new pod mends. No text holds a variable's value.
+    fixed: Vec<String>,
+    /// Whether the pod may be less isolated than was asked.
+    is_weaker: bool,
+    resizable: Vec<Change>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Change {
+    resource: Resource,
+    from: u64,
+    to: u64,
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { resource, from, to } = *self;
+        write!(formatter, "`{}` is {}, not {}", resource.key(), resource.show(from), resource.show(to))
+    }
+}
+
+impl Drift {
+    pub(crate) async fn of(site: &Site, pod: &Pod) -> Result<Self> {
+        let mut has = Shape::read(pod)?;
+        if !has.network && !site.spec.network && pod.phase() == Phase::Running {
+            has.network = !network::is_denied(site, pod).await?;
+        }
+        Ok(Self::between(&has, pod, &site.spec))
+    }
+
+    fn between(has: &Shape, pod: &Pod, spec: &Spec) -> Self {
+        let asked = Shape::of(spec, spec.image.named().unwrap_or(&has.image), pod.label(labels::RUN));
+        let mut drift = Self { is_weaker: has.network && !asked.network, ..Self::default() };
+        let state = |on| if on { "on, not off" } else { "off, not on" };
+        if full_name(&has.image) != full_name(&asked.image) {
+            drift.fixed.push(format!(
+                "the image is {}, not {}",
+                printable(&has.image),
+                printable(&asked.image)
+            ));
+        }
+        if has.network != asked.network {
+            drift.fixed.push(format!("the network is {}", state(has.network)));
+        }
+        if has.persistent != asked.persistent {
+            drift.fixed.push(format!("`container_persistent` is {}", state(has.persistent)));
+        }
+        if asked.shm_bytes.is_some() && has.shm_bytes != asked.shm_bytes {
+            drift.fixed.push("`docker_shm_size` differs".to_owned());
+        }
+        for name in has.env.keys().chain(asked.env.keys()).collect::<BTreeSet<_>>() {
+            let how = match (has.env.get(name), asked.env.get(name)) {
+                (None, _) => "is not set",
+                (_, None) => "is still set",
+                (old, new) if old != new => "has another value",
+                _ => continue,
+            };
+            drift.fixed.push(format!("`docker_env`: {} {how}", printable(name)));
+        }
+        for resource in Resource::ALL {
+            let from = resource.limit(&pod.container()["resources"]);
+            match resource.asked(&spec.limits).named().map(|&to| Change { resource, from, to }) {
+                Some(change) if change.to == from => {}
+                Some(change) if resource == Resource::Disk || change.to == 0 => drift.cannot_resize(change),
+                change => drift.resizable.extend(change),
+            }
+        }
+        drift
+    }
+
+    fn cannot_resize(&mut self, change: Change) {
+        self.is_weaker |= change.to > 0 && (change.from == 0 || change.from > change.to);
+        self.fixed.push(change.to_string());
+    }
+
+    pub(crate) fn sentences(&self) -> Vec<String> {
+        self.fixed.iter().cloned().chain(self.resizable.iter().map(Change::to_string)).collect()
+    }
+
+    /// Updates the limits, and then decides as `docker_on_drift` says. True when the pod is to be
+    /// replaced. A pod that is refused for a fixed setting is left exactly as it was.
+    pub(crate) async fn settle(mut self, site: &Site, pod: &Pod) -> Result<bool> {
+        if !self.wants_replacing(site.spec.on_drift)? {
+            for change in std::mem::take(&mut self.resizable) {
+                match resize(site, pod, change).await? {
+                    Some(report) => site.notices.push(NoticeKind::Drift, report),
+                    None => self.cannot_resize(change),
+                }
+            }
+        }
+        let replace = self.wants_replacing(site.spec.on_drift)?;
+        if !self.fixed.is_empty() {
+            let (action, list) = (if replace { "replacing" } else { "reusing" }, self.fixed.join("; "));
+            site.notices.push(
+                NoticeKind::Drift,
+                format!("{action} a sandbox that differs from the settings: {list}"),
+            );
+        }
+        Ok(replace)
+    }
+
+    fn wants_replacing(&self, policy: OnDrift) -> Result<bool> {
+        let problem = match policy {
+            _ if self.fixed.is_empty() => return Ok(false),
+            OnDrift::Recreate => return Ok(true),
+            OnDrift::Reuse if !self.is_weaker => return Ok(false),
+            OnDrift::Reuse => "is less isolated than the settings ask",
+            _ => "differs from the settings",
+        };
+        Err(Error::new(
+            ErrorKind::Drift,
+            format!("the existing sandbox {problem}: {}", self.fixed.join("; ")),
+        )
+        .with_hint(
+            "run `sandbox reset` to replace it (the persistent folders stay), or use another `--task`",
+        ))
+    }
+}
+
+/// Changes a limit in place, and says what came of it. `None` where the cluster will not.
+async fn resize(site: &Site, pod: &Pod, change: Change) -> Result<Option<String>> {
+    let Change { resource, to, .. } = change;
+    if resource == Resource::Memory
+        && limits::measure(&site.target(pod)).await.memory_bytes.is_some_and(|used| used / MIB >= to)
+    {
+        return Ok(Some(format!("{change}, because more than that is in use; `sandbox reset` applies it")));
+    }
+    let mut container = json!({"name": pod.container_name()});
+    resource.set(&mut container["resources"], to);
+    let patch = json!({"metadata": {"uid": pod.uid()}, "spec": {"containers": [container]}});
+    let path = format!("{}/{}/resize", site.api.path(PODS), pod.name());
+    let mut now = match site.api.call("update a limit", Method::PATCH, &path, Some(&patch)).await {
+        Ok(now) => Pod(now),
+        // Before Kubernetes 1.33 there is no such call, and before 1.34 memory can only grow.
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Config) => return Ok(None),
+        Err(error) => return Err(error),
+    };
+    let (began, key, amount) = (Instant::now(), resource.key(), resource.show(to));
+    while resource.limit(&now.main_status()["resources"]) != to {
+        if began.elapsed() > RESIZE_LIMIT {
+            return Ok(Some(format!("asked for `{key}` to be {amount}, which the node has yet to apply")));
+        }
+        site.api.await_change(PODS, &now.0, Duration::from_secs(2)).await;
+        now = site.api.get(PODS, pod.name()).await?.map_or(now, Pod);
+    }
+    Ok(Some(format!("changed the sandbox's `{key}` to {amount}")))
+}
+
+/// One spelling for `debian`, `debian:latest` and `docker.io/library/debian`.
+fn full_name(image: &str) -> &str {
+    let image = image.strip_prefix("docker.io/").unwrap_or(image);
+    let image = image.strip_prefix("library/").unwrap_or(image);
+    image.strip_suffix(":latest").unwrap_or(image)
+}
+
+#[cfg(test)]
+mod tests {
+    use sandbox_core::Identity;
+    use sandbox_core::Setting::{Default, Named};
+
+    use super::*;
+    use crate::manifest;
+
+    /// What `error`, `reuse` and `recreate` do after `change`: refuse (`None`), keep or replace.
+    fn verdicts(change: fn(&mut Spec)) -> [Option<bool>; 3] {
+        let mut spec = Spec::new(Identity::new("/h", "default", "t"));
+        spec.env.insert("A".into(), "1".into());
+        let pod = Pod(manifest::pod(&spec, &spec.identity, "debian", "run"));
+        change(&mut spec);
+        let drift = Drift::between(&Shape::read(&pod).unwrap(), &pod, &spec);
+        [OnDrift::Error, OnDrift::Reuse, OnDrift::Recreate].map(|policy| drift.wants_replacing(policy).ok())
+    }
+
+    #[test]
+    fn the_policy_decides_except_that_reuse_refuses_weaker_isolation() {
+        type Edit = fn(&mut Spec);
+        let none: [Edit; 4] = [
+            |_| {},
+            |spec| spec.image = Named("docker.io/library/debian:latest".into()),
+            |spec| spec.limits.disk_mb = Default(1),
+            |spec| spec.limits.memory_mb = Named(100),
+        ];
+        let harmless: [Edit; 6] = [
+            |spec| spec.image = Named("other".into()),
+            |spec| spec.env.clear(),
+            |spec| drop(spec.env.insert("A".into(), "2".into())),
+            |spec| spec.persistent = false,
+            |spec| spec.limits.shm_bytes = Some(1),
+            |spec| spec.limits.cpus = Named(0.0),
+        ];
+        let weaker: [Edit; 2] = [|spec| spec.network = false, |spec| spec.limits.disk_mb = Named(1)];
+        assert_eq!(none.map(verdicts), [[Some(false); 3]; 4]);
+        assert_eq!(harmless.map(verdicts), [[None, Some(false), Some(true)]; 6]);
+        assert_eq!(weaker.map(verdicts), [[None, None, Some(true)]; 2]);
+    }
+}

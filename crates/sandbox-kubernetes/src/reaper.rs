@@ -1,0 +1,110 @@
+//! Removes the pods of a home and profile that are dead for good.
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use futures_util::{StreamExt, stream};
+use sandbox_core::{Identity, NoticeKind, Reaped, Result, printable};
+
+use crate::api::PODS;
+use crate::pod::{Phase, Pod};
+use crate::site::Site;
+use crate::{labels, startup};
+
+const AT_ONCE: usize = 4;
+/// The sweep runs while a new pod starts, which takes about as long.
+const SWEEP_LIMIT: Duration = Duration::from_secs(3);
+
+/// The clusters, namespaces, homes and profiles that this process has swept.
+static SWEPT: Mutex<BTreeSet<[String; 4]>> = Mutex::new(BTreeSet::new());
+
+/// Sweeps, unless that is turned off or this process has done so. It spares `opening`.
+pub(crate) async fn sweep_once(site: &Site, opening: &Identity) {
+    let api = &site.api;
+    let key =
+        [&api.connection.server, &api.namespace, &opening.home_hash(), opening.profile()].map(str::to_owned);
+    if site.spec.orphan_reaper && SWEPT.lock().unwrap_or_else(PoisonError::into_inner).insert(key) {
+        let swept = tokio::time::timeout(SWEEP_LIMIT, reap(site, Some(opening.task()), false)).await;
+        if let Ok(Err(error)) = swept {
+            tracing::debug!(%error, "the sweep for orphans failed");
+        }
+    }
+}
+
+/// Removes the orphans, except that of the task `spared`, or with `dry_run` only names them.
+pub(crate) async fn reap(site: &Site, spared: Option<&str>, dry_run: bool) -> Result<Vec<Reaped>> {
+    let identity = &site.spec.identity;
+    let mut all = site.pods(labels::HOME, &identity.home_hash()).await?;
+    all.retain(|pod| {
+        pod.annotation(labels::PROFILE) == identity.profile()
+            && Some(pod.annotation(labels::TASK)) != spared
+            && is_orphan(pod, site.spec.lifetime, Utc::now())
+    });
+    let removals: Vec<_> = all.iter().map(|pod| reap_one(site, pod, dry_run)).collect();
+    Ok(stream::iter(removals).buffered(AT_ONCE).collect().await)
+}
+
+async fn reap_one(site: &Site, pod: &Pod, dry_run: bool) -> Reaped {
+    if !dry_run {
+        if let Err(error) = site.api.delete(PODS, &pod.0).await {
+            return Reaped::new(pod.summary(), Some(error.to_string()));
+        }
+        let (name, task) = (pod.name(), printable(pod.annotation(labels::TASK)));
+        site.notices.push(NoticeKind::Reaped, format!("removed {name}, the dead pod of task {task}"));
+    }
+    Reaped::new(pod.summary(), None)
+}
+
+fn is_orphan(pod: &Pod, lifetime: Duration, now: DateTime<Utc>) -> bool {
+    let is_older = |since: Option<DateTime<Utc>>, limit| {
+        since.and_then(|since| (now - since).to_std().ok()).is_some_and(|age| age > limit)
+    };
+    let limit = lifetime.max(Duration::from_mins(1)).saturating_mul(2);
+    match pod.phase() {
+        // Its lease ran out. With no token, it could end itself but not delete itself.
+        Phase::Ended if pod.is_private() && pod.ending()["exitCode"] == 0 => true,
+        Phase::Ended => is_older(pod.finished(), limit),
+        // Its owner would have given up on it by now.
+        Phase::Pending if pod.is_private() => is_older(pod.created(), limit.max(startup::LIMIT * 2)),
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_orphan_has_ended_long_ago_or_is_private_and_past_its_lease() {
+        let now = "2030-01-01T01:00:00Z".parse().unwrap();
+        let ended = |code: i32, at: &str| json!({"terminated": {"exitCode": code, "finishedAt": at}});
+        let cases = [
+            (false, ended(0, "2030-01-01T00:49:59Z"), 300, true),
+            (false, ended(0, "2030-01-01T00:50:00Z"), 300, false),
+            (false, ended(1, "2030-01-01T00:57:59Z"), 1, true),
+            (false, ended(1, "2030-01-01T00:58:01Z"), 1, false),
+            (false, ended(1, "2031-01-01T00:00:00Z"), 1, false),
+            (false, ended(1, "2029-01-01T00:00:00Z"), u64::MAX, false),
+            (false, ended(1, "1970-01-01T00:00:00Z"), 1, false),
+            (false, ended(1, "soon"), 1, false),
+            (false, json!({"running": {}}), 1, false),
+            (false, json!({"waiting": {}}), 1, false),
+            (true, ended(0, "2030-01-01T01:00:00Z"), 300, true),
+            (true, ended(137, "2030-01-01T01:00:00Z"), 300, false),
+            (true, json!({"running": {}}), 1, false),
+            (true, json!({"waiting": {}}), 1, true),
+        ];
+        for (private, state, lifetime, expected) in cases {
+            let labels = json!({labels::PRIVATE: private.to_string(), labels::RUN: "r"});
+            let pod = Pod(json!({
+                "metadata": {"labels": labels, "creationTimestamp": "2030-01-01T00:00:00Z"},
+                "status": {"containerStatuses": [{"name": "sandbox-r", "state": state}]},
+            }));
+            assert_eq!(is_orphan(&pod, Duration::from_secs(lifetime), now), expected, "{private} {state}");
+        }
+    }
+}

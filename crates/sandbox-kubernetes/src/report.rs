@@ -1,0 +1,124 @@
+//! Describes a sandbox, and checks what an open needs. Neither changes anything.
+
+use futures_util::future::try_join_all;
+use hyper::Method;
+use sandbox_core::{Check, Driver, DriverChoice, Error, ErrorKind, Result, Spec, Status, printable};
+use serde_json::json;
+
+use crate::api::{Api, text};
+use crate::drift::Drift;
+use crate::limits;
+use crate::pod::{Phase, Pod};
+use crate::site::Site;
+
+/// From this release on, an exec's input can be closed.
+const OLDEST_MINOR: u32 = 30;
+
+/// A group, a resource, the verbs used on it, and whether these settings need them.
+type Permission = (&'static str, &'static str, &'static [&'static str], fn(&Spec) -> bool);
+
+const PERMISSIONS: [Permission; 6] = [
+    ("", "pods", &["create", "get", "list", "watch", "delete"], |_| true),
+    ("", "pods/exec", &["get", "create"], |_| true),
+    ("", "pods/resize", &["patch"], |_| true),
+    ("", "events", &["list"], |_| true),
+    ("", "persistentvolumeclaims", &["create", "get", "delete"], Spec::keeps_files),
+    ("networking.k8s.io", "networkpolicies", &["create", "list"], |spec| !spec.network),
+];
+
+pub(crate) async fn status(site: &Site, pod: &Pod) -> Status {
+    let mut status = Status::new(pod.summary());
+    // While a change of limits is under way, the container's status has those that hold.
+    let applied = Some(&pod.main_status()["resources"]).filter(|resources| resources.is_object());
+    status.limits = limits::in_force(applied.unwrap_or(&pod.container()["resources"]));
+    if pod.phase() == Phase::Running {
+        let has_guest = pod.has_guest() && site.spec.driver != DriverChoice::Plain;
+        status.driver = Some(if has_guest { Driver::Guest } else { Driver::Plain });
+        status.usage = limits::measure(&site.target(pod)).await;
+    }
+    if !pod.is_private() {
+        let drift = Drift::of(site, pod).await;
+        status.drift = drift.map_or_else(|error| vec![error.message().to_owned()], |drift| drift.sentences());
+    }
+    status
+}
+
+pub(crate) async fn diagnose(site: &Site) -> Vec<Check> {
+    let mut checks = match version(&site.api).await {
+        Ok(found) => vec![Check::ok("cluster", found)],
+        Err(error) => return vec![Check::failed("cluster", &error)],
+    };
+    checks.push(match permissions(site).await {
+        Ok(()) => {
+            Check::ok("permissions", format!("all are granted in the namespace {}", site.api.namespace))
+        }
+        Err(error) => Check::failed("permissions", &error),
+    });
+    if let Ok(Some(pod)) = site.find(&site.spec.identity).await {
+        checks.push(match Drift::of(site, &pod).await.map(|drift| drift.sentences()) {
+            _ if pod.phase() == Phase::Ended => Check::warning(
+                "sandbox",
+                format!("its pod has ended: {}", site.fate(&pod).await),
+                "the next command replaces it",
+            ),
+            Ok(drift) if drift.is_empty() => Check::ok("sandbox", "it matches the settings"),
+            Ok(drift) => Check::warning("sandbox", drift.join("; "), "run `sandbox reset`"),
+            Err(error) => Check::failed("sandbox", &error),
+        });
+    }
+    checks
+}
+
+async fn version(api: &Api) -> Result<String> {
+    let version = api.call("ask for the version", Method::GET, "/version", None).await?;
+    let found =
+        format!("Kubernetes {} at {}", printable(text(&version["gitVersion"])), api.connection.server);
+    let minor = text(&version["minor"]).trim_end_matches('+').parse::<u32>();
+    if version["major"] == "1" && minor.is_ok_and(|minor| minor < OLDEST_MINOR) {
+        return Err(Error::new(ErrorKind::Unsupported, format!("{found} is too old"))
+            .with_hint(format!("use 1.{OLDEST_MINOR} or later")));
+    }
+    Ok(found)
+}
+
+async fn permissions(site: &Site) -> Result<()> {
+    let needed = PERMISSIONS.iter().filter(|(.., is_needed)| is_needed(&site.spec));
+    let mut questions = Vec::new();
+    for (group, resource, verbs, _) in needed {
+        questions.extend(verbs.iter().map(|verb| lacks(&site.api, group, resource, verb)));
+    }
+    let missing: Vec<_> = try_join_all(questions).await?.into_iter().flatten().collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let message =
+        format!("in the namespace {}, this user may not {}", site.api.namespace, missing.join(", "));
+    Err(Error::new(ErrorKind::PermissionDenied, message).with_hint("apply docs/kubernetes-role.yaml there"))
+}
+
+/// The permission in words, if this user does not have it.
+async fn lacks(api: &Api, group: &str, path: &str, verb: &str) -> Result<Option<String>> {
+    let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
+    let question = json!({"spec": {"resourceAttributes": {
+        "namespace": api.namespace, "group": group, "resource": resource, "subresource": subresource, "verb": verb,
+    }}});
+    let reviews = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+    let answer = api.call("ask about permissions", Method::POST, reviews, Some(&question)).await?;
+    Ok((answer["status"]["allowed"] != true).then(|| format!("{verb} {path}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manuals_role_grants_exactly_what_is_checked_for() {
+        let role =
+            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/kubernetes-role.yaml"));
+        let role = role.unwrap();
+        for (_, resource, verbs, _) in PERMISSIONS {
+            assert!(role.contains(&format!("[{resource}]\n    verbs: [{}]", verbs.join(", "))), "{resource}");
+        }
+        assert_eq!(role.matches("verbs:").count(), PERMISSIONS.len());
+    }
+}

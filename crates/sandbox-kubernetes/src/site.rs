@@ -1,0 +1,96 @@
+//! One namespace, as the settings of one call see it.
+
+use std::time::Duration;
+
+use sandbox_core::{Error, ErrorKind, Identity, Notices, Result, Spec, printable};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::access::Connection;
+use crate::api::{Api, EVENTS, Kind, PODS, text};
+use crate::exec::Target;
+use crate::labels;
+use crate::pod::{Pod, explanation};
+
+const REMOVAL_LIMIT: Duration = Duration::from_secs(28);
+
+#[derive(Clone)]
+pub(crate) struct Site {
+    pub(crate) api: Api,
+    pub(crate) spec: Spec,
+    pub(crate) notices: Notices,
+}
+
+impl Site {
+    pub(crate) fn new(connection: Connection, spec: &Spec, notices: &Notices) -> Result<Self> {
+        let named = spec.options.get("kubernetes_namespace").map(String::as_str);
+        let namespace = named.unwrap_or(connection.client.default_namespace()).trim().to_owned();
+        let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        if !(1..=63).contains(&namespace.len()) || !namespace.chars().all(is_allowed) {
+            let message = format!("`{}` is not the name of a namespace", printable(&namespace));
+            return Err(Error::new(ErrorKind::Config, message)
+                .with_hint("set `kubernetes_namespace` to up to 63 lower-case letters, digits and dashes"));
+        }
+        Ok(Self { api: Api { connection, namespace }, spec: spec.clone(), notices: notices.clone() })
+    }
+
+    pub(crate) async fn find(&self, identity: &Identity) -> Result<Option<Pod>> {
+        Ok(self.own(PODS, identity).await?.map(Pod))
+    }
+
+    /// The object with the name of `identity`. One without its label is never used or removed.
+    pub(crate) async fn own(&self, kind: Kind, identity: &Identity) -> Result<Option<Value>> {
+        let name = labels::name(identity);
+        match self.api.get(kind, &name).await? {
+            Some(found) if found["metadata"]["labels"][labels::ID] != identity.hash() => {
+                let message = format!("{name} is in the namespace, and was not made for this sandbox");
+                Err(Error::new(ErrorKind::AlreadyExists, message)
+                    .with_hint("delete it, or use another `--task`"))
+            }
+            found => Ok(found),
+        }
+    }
+
+    pub(crate) async fn pods(&self, label: &str, value: &str) -> Result<Vec<Pod>> {
+        let all = self.api.list(PODS, "labelSelector", &format!("{label}={value}")).await?;
+        Ok(all.into_iter().map(Pod).collect())
+    }
+
+    /// The sandbox's own container in `pod`.
+    pub(crate) fn target(&self, pod: &Pod) -> Target {
+        Target { api: self.api.clone(), pod: pod.name().to_owned(), container: pod.container_name() }
+    }
+
+    /// What the cluster has reported of `object`. It only explains, so failing to get it is no failure.
+    pub(crate) async fn events(&self, object: &Value) -> Vec<Value> {
+        let selector = format!("involvedObject.uid={}", text(&object["metadata"]["uid"]));
+        self.api.list(EVENTS, "fieldSelector", &selector).await.unwrap_or_default()
+    }
+
+    /// Why `pod` has ended. One that the node evicts, and that exits well, is marked as completed:
+    /// then only an event tells.
+    pub(crate) async fn fate(&self, pod: &Pod) -> String {
+        let events = self.events(&pod.0).await;
+        events.iter().find(|event| event["reason"] == "Evicted").map_or_else(|| pod.fate(), explanation)
+    }
+
+    /// Deletes `pod`, and waits until its processes have ended and its name is free.
+    pub(crate) async fn discard(&self, pod: &Pod) -> Result<()> {
+        self.api.delete(PODS, &pod.0).await?;
+        self.await_removal(PODS, &pod.0).await
+    }
+
+    pub(crate) async fn await_removal(&self, kind: Kind, object: &Value) -> Result<()> {
+        let (name, began) = (text(&object["metadata"]["name"]), Instant::now());
+        let is_same = |now: &Value| now["metadata"]["uid"] == object["metadata"]["uid"];
+        while let Some(now) = self.api.get(kind, name).await?.filter(is_same) {
+            if began.elapsed() > REMOVAL_LIMIT {
+                let message = format!("{name} was deleted, and is still there after {REMOVAL_LIMIT:?}");
+                return Err(Error::new(ErrorKind::NoAnswer, message)
+                    .with_hint("try again; if its node is lost, use `kubectl delete --force`"));
+            }
+            self.api.await_change(kind, &now, Duration::from_secs(1)).await;
+        }
+        Ok(())
+    }
+}

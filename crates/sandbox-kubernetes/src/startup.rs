@@ -1,0 +1,132 @@
+//! Decides whether a pod that is not running yet is worth waiting for.
+
+use std::time::Duration;
+
+use sandbox_core::{Error, ErrorKind};
+use serde_json::Value;
+
+use crate::api::text;
+use crate::pod::{Pod, explanation};
+use crate::programs;
+
+/// An autoscaler looks every 10 s for pods that do not fit.
+const SCHEDULING_GRACE: Duration = Duration::from_secs(12);
+/// The kubelet tries mounts and networks again, and a volume may still be leaving another node.
+const SETUP_GRACE: Duration = Duration::from_secs(90);
+/// A new node, and then a pull of several gigabytes.
+pub(crate) const LIMIT: Duration = Duration::from_mins(10);
+
+const PULL_FAILURES: [&str; 6] = [
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "ErrImageNeverPull",
+    "ImageInspectError",
+    "SignatureValidationFailed",
+];
+/// Events which say that a node or a volume is on its way.
+const HELP_IS_COMING: [&str; 3] = ["TriggeredScaleUp", "Nominated", "Provisioning"];
+
+/// Why `pod` will not start, if that is plain after `waited`. `events` are its own and its claim's.
+pub(crate) fn obstacle(pod: &Pod, events: &[Value], waited: Duration) -> Option<Error> {
+    let event = |reasons: &[&str]| events.iter().rfind(|event| reasons.contains(&text(&event["reason"])));
+    for waiting in [pod.init_status(), pod.main_status()].map(|status| &status["state"]["waiting"]) {
+        let reason = text(&waiting["reason"]);
+        // The kubelet's own limit on pulls passes, and it tries again by itself.
+        if PULL_FAILURES.contains(&reason) && !text(&waiting["message"]).contains("pull QPS exceeded") {
+            let message = format!("the cluster cannot pull the image: {}", explanation(waiting));
+            return Some(Error::new(ErrorKind::Image, message).with_hint(
+                "check `kubernetes_image`, and that the namespace's default service account may pull it",
+            ));
+        }
+        if reason.starts_with("CreateContainer") && waited > SCHEDULING_GRACE {
+            return Some(cannot_start(&explanation(waiting)));
+        }
+    }
+
+    let scheduled = pod.condition("PodScheduled");
+    let is_helped = event(&HELP_IS_COMING).is_some() && event(&["ProvisioningFailed"]).is_none();
+    if scheduled["status"] != "True" && waited > SCHEDULING_GRACE && !is_helped {
+        if let Some(event) = event(&["ProvisioningFailed", "FailedBinding"]) {
+            let message =
+                format!("the cluster has no volume for the sandbox's files: {}", explanation(event));
+            return Some(Error::new(ErrorKind::Backend, message).with_hint(
+                "give the cluster a default storage class, or set `container_persistent: false`",
+            ));
+        }
+        if scheduled["reason"] == "Unschedulable" {
+            let message = format!("the cluster cannot schedule the pod: {}", explanation(scheduled));
+            return Some(Error::new(ErrorKind::Limit, message).with_hint("make room on a node, or add one"));
+        }
+    }
+
+    let setback = event(&["FailedCreatePodSandBox", "FailedMount", "FailedAttachVolume"]);
+    let is_set_up = pod.condition("PodReadyToStartContainers")["status"] == "True";
+    let stuck_at = setback.filter(|_| waited > SETUP_GRACE && !is_set_up && !is_helped);
+    (stuck_at.is_some() || waited > LIMIT).then(|| {
+        let last = stuck_at.or(events.last()).map_or("the cluster gives no reason".to_owned(), explanation);
+        Error::new(ErrorKind::NoAnswer, format!("the pod has not started in {} s: {last}", waited.as_secs()))
+            .with_hint("see `kubectl get events`")
+    })
+}
+
+/// Why a pod that has just been made has ended.
+pub(crate) fn early_end(pod: &Pod) -> Error {
+    if pod.ending().is_null() || pod.ending()["exitCode"] == programs::ABANDONED {
+        return Error::new(ErrorKind::Backend, format!("the pod ended as it started: {}", pod.fate()))
+            .with_hint("see `kubectl get events`, and try again");
+    }
+    cannot_start(&pod.fate())
+}
+
+fn cannot_start(why: &str) -> Error {
+    Error::new(ErrorKind::Image, format!("the pod's container cannot start: {why}")).with_hint(
+        "use an image for the node's architecture that has `sh` and `sleep`, and enough `container_memory`",
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn verdict(status: &Value, events: &[&str], seconds: u64) -> Option<ErrorKind> {
+        let events: Vec<_> = events.iter().map(|reason| json!({"reason": reason})).collect();
+        obstacle(&Pod(json!({"status": status})), &events, Duration::from_secs(seconds))
+            .map(|error| error.kind())
+    }
+
+    #[test]
+    fn a_pod_that_does_not_fit_is_waited_for_only_while_a_node_or_a_volume_is_coming() {
+        let unfit =
+            json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]});
+        let cases: [(&[&str], _, _); 7] = [
+            (&[], 5, None),
+            (&[], 13, Some(ErrorKind::Limit)),
+            (&["TriggeredScaleUp"], 300, None),
+            (&["TriggeredScaleUp"], 601, Some(ErrorKind::NoAnswer)),
+            (&["Provisioning"], 60, None),
+            (&["Provisioning", "ProvisioningFailed"], 13, Some(ErrorKind::Backend)),
+            (&["FailedBinding"], 13, Some(ErrorKind::Backend)),
+        ];
+        for (events, seconds, expected) in cases {
+            assert_eq!(verdict(&unfit, events, seconds), expected, "{events:?} {seconds}");
+        }
+    }
+
+    #[test]
+    fn a_failed_pull_is_final_at_once_and_a_slow_or_rationed_one_is_not() {
+        let waiting = |reason, message| {
+            json!({
+                "conditions": [{"type": "PodScheduled", "status": "True"}],
+                "initContainerStatuses": [{"name": "install", "state": {"waiting": {"reason": reason, "message": message}}}],
+            })
+        };
+        assert_eq!(verdict(&waiting("ErrImagePull", "not found"), &[], 0), Some(ErrorKind::Image));
+        assert_eq!(verdict(&waiting("ErrImagePull", "pull QPS exceeded"), &[], 30), None);
+        assert_eq!(verdict(&waiting("PodInitializing", ""), &["Pulling"], 500), None);
+        assert_eq!(verdict(&waiting("PodInitializing", ""), &["FailedMount"], 30), None);
+        assert_eq!(verdict(&waiting("PodInitializing", ""), &["FailedMount"], 91), Some(ErrorKind::NoAnswer));
+    }
+}

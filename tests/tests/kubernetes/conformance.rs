@@ -1,0 +1,28 @@
+//! Core's suite, with each driver.
+
+use sandbox_core::conformance::Suite;
+use sandbox_core::{DriverChoice, Setting};
+use sandbox_rig::Cluster;
+
+use crate::case::Case;
+
+#[tokio::test]
+#[ignore = "needs the test cluster"]
+async fn the_guest_driver_conforms() {
+    let case = Case::new();
+    let mut spec = case.spec("conformance");
+    (spec.image, spec.driver) = (Setting::Named(Cluster::DEBIAN.into()), DriverChoice::Guest);
+    spec.limits.memory_mb = Setting::Named(256);
+    let report = Suite::new(&case.backend, spec).run().await;
+    assert!(report.is_success(), "{report}");
+}
+
+#[tokio::test]
+#[ignore = "needs the test cluster"]
+async fn the_plain_driver_conforms() {
+    let case = Case::new();
+    let mut spec = case.spec("conformance");
+    spec.driver = DriverChoice::Plain;
+    let report = Suite::new(&case.backend, spec).run().await;
+    assert!(report.is_success(), "{report}");
+}
