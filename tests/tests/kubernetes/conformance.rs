@@ -19,10 +19,11 @@ async fn the_guest_driver_conforms() {
 
 #[tokio::test]
 #[ignore = "needs the test cluster"]
-async fn the_plain_driver_conforms() {
+async fn the_plain_drivers_streams_conform() {
     let case = Case::new();
     let mut spec = case.spec("conformance");
     spec.driver = DriverChoice::Plain;
-    let report = Suite::new(&case.backend, spec).run().await;
+    // Each of its commands costs an exec, and the streams are the part that rests on this back end.
+    let report = Suite::new(&case.backend, spec).only("streams::").run().await;
     assert!(report.is_success(), "{report}");
 }
