@@ -96,8 +96,9 @@ async fn attend<T>(
     };
     // The input stays open meanwhile, so that the command cannot take a part of it for the whole.
     control.interrupt();
-    let _ = end.await;
-    Err(failure)
+    let result = end.await;
+    // A terminal that hangs up fails the read as well as sending the signal.
+    if context.signals.received().is_some() { result } else { Err(failure) }
 }
 
 async fn feed(slot: &mut Option<Input>) -> Result<()> {

@@ -87,15 +87,15 @@ async fn run(command: commands::Command, wants_json: bool, context: &Context) ->
     };
     tokio::select! {
         biased;
-        exit = deliver(console, exit) => exit,
+        exit = deliver(context, exit) => exit,
         signal = signals.out_of_patience(LAST_WORDS_LIMIT) => signal.exit(),
     }
 }
 
-/// Output that was lost is a failure, unless its reader chose to leave.
-async fn deliver(console: &Console, exit: Exit) -> Exit {
+/// Output that was lost is a failure, unless its reader chose to leave or its terminal hung up.
+async fn deliver(Context { console, signals, .. }: &Context, exit: Exit) -> Exit {
     match console.flush().await {
-        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
+        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe && signals.received().is_none() => {
             console.error(&Error::io("write the output", &cause).with_hint("send it somewhere else"));
             let _ = console.flush().await;
             Exit::FAILED

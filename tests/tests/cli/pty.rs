@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::process::{Child, Command};
 use std::sync::{Arc, Mutex};
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
@@ -14,7 +15,7 @@ use sandbox_rig::poll;
 use sandbox_tests::{Home, PATIENCE, sandbox_binary, wait_until};
 
 pub struct Pty {
-    keyboard: File,
+    keyboard: Option<Arc<File>>,
     device: OwnedFd,
     screen: Arc<Mutex<Vec<u8>>>,
     /// How much of the screen earlier expectations have used up.
@@ -38,21 +39,31 @@ impl Pty {
         resize(&device, 30, 100);
         let first_modes = modes(&device);
 
-        let mut command = home.command("setsid");
-        command.arg("--ctty").arg(sandbox_binary()).args(args).env("TERM", "xterm");
+        let mut command = home.command("env");
+        command
+            .args(["--default-signal=HUP", "setsid", "--ctty"])
+            .arg(sandbox_binary())
+            .args(args)
+            .env("TERM", "xterm");
         let copy = || device.try_clone().unwrap();
         adjust(command.stdin(copy()).stdout(copy()).stderr(copy()));
         let child = command.spawn().unwrap();
 
         let screen = Arc::<Mutex<Vec<u8>>>::default();
-        let (shared, mut output) = (Arc::clone(&screen), keyboard.try_clone().unwrap());
+        let keyboard = Arc::new(keyboard);
+        let (shared, weak) = (Arc::clone(&screen), Arc::downgrade(&keyboard));
         std::thread::spawn(move || {
             let mut chunk = [0; 4096];
-            while let Ok(length @ 1..) = output.read(&mut chunk) {
-                shared.lock().unwrap().extend(&chunk[..length]);
+            // It lets go between reads, since a terminal hangs up only when nobody holds it.
+            while let Some(output) = weak.upgrade() {
+                let pause = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+                if rustix::event::poll(&mut [PollFd::new(&output, PollFlags::IN)], Some(&pause)) == Ok(1) {
+                    let Ok(length @ 1..) = (&*output).read(&mut chunk) else { return };
+                    shared.lock().unwrap().extend(&chunk[..length]);
+                }
             }
         });
-        Self { keyboard, device, screen, read: 0, first_modes, child }
+        Self { keyboard: Some(keyboard), device, screen, read: 0, first_modes, child }
     }
 
     pub fn screen(&self) -> String {
@@ -67,7 +78,18 @@ impl Pty {
     }
 
     pub fn press(&mut self, keys: &str) {
-        self.keyboard.write_all(keys.as_bytes()).unwrap();
+        self.keyboard.as_deref().unwrap().write_all(keys.as_bytes()).unwrap();
+    }
+
+    /// Closes the terminal as one closes its window, and gives the program's status.
+    pub fn hang_up(&mut self) -> Option<i32> {
+        self.keyboard = None;
+        self.wait()
+    }
+
+    fn wait(&mut self) -> Option<i32> {
+        wait_until("the program ends", || self.child.try_wait().unwrap().is_some());
+        self.child.wait().unwrap().code()
     }
 
     pub fn resize(&self, rows: u16, columns: u16) {
@@ -86,8 +108,7 @@ impl Pty {
     /// Waits for the program's end, after which the terminal must be as it was before.
     #[track_caller]
     pub fn exits(&mut self, code: i32) {
-        wait_until("the program ends", || self.child.try_wait().unwrap().is_some());
-        assert_eq!(self.child.wait().unwrap().code(), Some(code), "{:?}", self.screen());
+        assert_eq!(self.wait(), Some(code), "{:?}", self.screen());
         assert_eq!(modes(&self.device), self.first_modes, "the terminal was not restored");
     }
 }
