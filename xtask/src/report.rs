@@ -49,7 +49,7 @@ pub fn all_passed(rows: &[Row]) -> bool {
 /// The reasons, the table and the closing line.
 pub fn render(rows: &[Row]) -> String {
     let mut reasons = String::new();
-    let mut table = format!("{:<14}{:<9}{:>7}{:>8}{:>9}\n", "suite", "result", "passed", "failed", "time");
+    let mut table = format!("{:<17}{:<9}{:>7}{:>8}{:>9}\n", "suite", "result", "passed", "failed", "time");
     for row in rows {
         let (result, reason) = match &row.verdict {
             Verdict::Passed => ("ok", None),
@@ -58,7 +58,7 @@ pub fn render(rows: &[Row]) -> String {
         };
         let (name, passed, failed, seconds) =
             (&row.name, row.tally.passed, row.failed(), row.time.as_secs_f64());
-        let _ = writeln!(table, "{name:<14}{result:<9}{passed:>7}{failed:>8}{seconds:>7.1} s");
+        let _ = writeln!(table, "{name:<17}{result:<9}{passed:>7}{failed:>8}{seconds:>7.1} s");
         reasons.extend(reason.map(|reason| format!("{name}: {reason}\n")));
     }
     let passed: usize = rows.iter().map(|row| row.tally.passed).sum();
@@ -92,9 +92,9 @@ mod tests {
         let expected = "\
 podman: no root
 
-suite         result    passed  failed     time
-unit          ok            40       0    1.5 s
-podman        NOT RUN        0       1    1.5 s
+suite            result    passed  failed     time
+unit             ok            40       0    1.5 s
+podman           NOT RUN        0       1    1.5 s
 
 40 passed, 1 failed";
         assert_eq!(render(&rows), expected);

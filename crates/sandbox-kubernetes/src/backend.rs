@@ -115,7 +115,7 @@ impl Backend for KubernetesBackend {
         };
         match settings::check(spec) {
             Ok(skipped) => {
-                checks.extend(skipped.map(|notice| Check::warning("settings", notice.message, "unset it")))
+                checks.extend(skipped.map(|notice| Check::warning("settings", notice.message, "unset it")));
             }
             Err(error) => checks.push(Check::failed("settings", &error)),
         }

@@ -18,12 +18,12 @@ pub(crate) async fn ensure(site: &Site) -> Result<Option<Value>> {
     }
     // A claim cannot be unlimited.
     let megabytes = Some(*site.spec.limits.disk_mb.get()).filter(|&size| size > 0);
-    let size = format!("{}Mi", megabytes.unwrap_or(*Limits::default().disk_mb.get()));
+    let storage = format!("{}Mi", megabytes.unwrap_or(*Limits::default().disk_mb.get()));
     let claim = json!({
         "apiVersion": "v1",
         "kind": "PersistentVolumeClaim",
         "metadata": labels::metadata(&site.spec.identity),
-        "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}},
+        "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": storage}}},
     });
     site.api.create(CLAIMS, &claim).await
 }

@@ -186,9 +186,9 @@ async fn resize(site: &Site, pod: &Pod, change: Change) -> Result<Option<String>
     }
     let mut container = json!({"name": pod.container_name()});
     resource.set(&mut container["resources"], to);
-    let patch = json!({"metadata": {"uid": pod.uid()}, "spec": {"containers": [container]}});
+    let change = json!({"metadata": {"uid": pod.uid()}, "spec": {"containers": [container]}});
     let path = format!("{}/{}/resize", site.api.path(PODS), pod.name());
-    let mut now = match site.api.call("update a limit", Method::PATCH, &path, Some(&patch)).await {
+    let mut now = match site.api.call("update a limit", Method::PATCH, &path, Some(&change)).await {
         Ok(now) => Pod(now),
         // Before Kubernetes 1.33 there is no such call, and before 1.34 memory can only grow.
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Config) => return Ok(None),
