@@ -44,6 +44,10 @@ fn has_engine() -> bool {
 }
 
 fn left_out(name: &str) -> Error {
+    let hint = match name {
+        "kubernetes" => "install it with the default cargo features, or set `backend` to another",
+        _ => "set `backend` to another",
+    };
     Error::new(ErrorKind::Unsupported, format!("this build of sandbox has no {name} back end"))
-        .with_hint("install it with the default cargo features, or set `backend` to another")
+        .with_hint(hint)
 }

@@ -38,6 +38,10 @@ pub(crate) struct Ends {
 }
 
 impl Ends {
+    pub(crate) fn has_started(&self) -> bool {
+        self.started.is_none()
+    }
+
     pub(crate) fn announce_start(&mut self, job: Option<wire::Job>) {
         if let Some(started) = self.started.take() {
             let _ = started.send(job);

@@ -82,3 +82,15 @@ async fn a_command_in_flight_at_a_restart_has_an_unknown_outcome_and_is_not_run_
     assert_eq!(running.wait().await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
     assert_eq!(stdout(&sandbox, "cat count").await, "ran\n");
 }
+
+#[tokio::test]
+async fn a_command_sent_into_a_dead_link_runs_once() {
+    let machine = Machine::start(&spec());
+    machine.keeps_links.store(true, SeqCst);
+    let sandbox = machine.open().await;
+    sandbox.execute("true").await.unwrap();
+    // The client can write no more, and learns of it only when the guest hangs up.
+    machine.latest.lock().unwrap().take().unwrap().shutdown(std::net::Shutdown::Write).unwrap();
+    let output = sandbox.execute(Command::new("cat >>count; cat count").stdin("ran")).await.unwrap();
+    assert_eq!((output.stdout.text().as_ref(), machine.links.load(SeqCst)), ("ran", 2));
+}

@@ -42,6 +42,9 @@ pub struct Machine {
     /// No new link can be made.
     pub unreachable: std::sync::atomic::AtomicBool,
     pub links: AtomicUsize,
+    pub keeps_links: std::sync::atomic::AtomicBool,
+    /// With `keeps_links`, a second handle on the latest link's socket.
+    pub latest: Mutex<Option<std::os::unix::net::UnixStream>>,
     pub cleanups: Mutex<Vec<bool>>,
 }
 
@@ -55,6 +58,8 @@ impl Machine {
             cut_after: u64::MAX.into(),
             unreachable: false.into(),
             links: 0.into(),
+            keeps_links: false.into(),
+            latest: Mutex::default(),
             cleanups: Mutex::default(),
         })
     }
@@ -134,6 +139,8 @@ impl Environment for Machine {
         while self.is_running() && !self.unreachable.load(SeqCst) {
             if let Ok(socket) = UnixStream::connect(self.folder.path().join("socket")).await {
                 self.links.fetch_add(1, SeqCst);
+                let handle = std::os::fd::AsFd::as_fd(&socket).try_clone_to_owned().unwrap();
+                *self.latest.lock().unwrap() = self.keeps_links.load(SeqCst).then(|| handle.into());
                 let (reader, writer) = socket.into_split();
                 let reader = reader.take(self.cut_after.load(SeqCst));
                 return Ok(Some(Link::relay(Process::new(writer, reader, tokio::io::empty(), NoProcess))));

@@ -11,7 +11,8 @@ pub enum Request {
 
     /// Opens a stream on a new shell: `Started`, data, then `Exit`.
     Run(Box<Run>),
-    /// Opens a stream on a job, or on a command whose connection broke.
+    /// Opens a stream on a job, or on a command whose connection broke. An id that is unknown
+    /// is barred from then on, so a `Run` that is still on its way never starts.
     Attach(Attach),
     /// Opens a stream on a TCP port of the sandbox's loopback. `Exit` ends the incoming half only.
     Dial {

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use sandbox_guest::wire::{Attach, Exit, Reply, Request, Run, capability};
+use sandbox_guest::wire::{Attach, Exit, FailureKind, Reply, Request, Run, capability};
 use tokio::time::Instant;
 
 use connection::Connection;
@@ -49,7 +49,19 @@ impl GuestDriver {
         Ok(Some(driver))
     }
 
+    /// A run that went into a link that was dead already is sent once more, under a new id.
     pub(crate) async fn run(&self, run: &Run, ends: &mut Ends) -> Result<Exit, Stop> {
+        match self.send(run, ends).await {
+            Err(Stop::Refused(failure)) if failure.kind == FailureKind::NotFound && !ends.has_started() => {
+                let mut id = format!("{:016x}", crate::identity::random());
+                id.truncate(run.id.len());
+                self.send(&Run { id, ..run.clone() }, ends).await
+            }
+            result => result,
+        }
+    }
+
+    async fn send(&self, run: &Run, ends: &mut Ends) -> Result<Exit, Stop> {
         let is_job = run.job.is_some();
         let plan = Plan {
             opening: Request::Run(Box::new(run.clone())),

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::connection::{Connection, Stream, silence};
 use super::reader::Incoming;
-use super::{ANSWER_LIMIT, GuestDriver};
+use super::{ANSWER_LIMIT, GRACE, GuestDriver};
 use crate::driver::{Stop, out_of_turn, violation};
 use crate::exchange::{Ends, Piece, Wishes};
 use crate::{Error, ErrorKind, Result};
@@ -101,6 +101,8 @@ pub(super) async fn drive(
     if ends.output.is_closed() {
         return Err(abandoned().into());
     }
+    // An earlier try may have taken an interrupt that the guest then never acted on.
+    ends.wishes.mark_changed();
     let now = Instant::now();
     let runs_something = matches!(plan.opening, Request::Run(_));
     let mut pump = Pump {
@@ -127,6 +129,12 @@ pub(super) async fn drive(
         match pump.carry(ends).await {
             Err(Stop::Failed(error)) if pump.take_up_again(driver, &error).await => {}
             Err(Stop::Failed(error)) => break error,
+            // The guest would have kept it this long, so it never had it. Now it bars the id too.
+            Err(Stop::Refused(failure))
+                if pump.fruitless_resumes > 0 && !ends.has_started() && now.elapsed() < GRACE =>
+            {
+                return Err(Stop::Refused(failure));
+            }
             // It is gone from the guest: whether it ran cannot be told.
             Err(Stop::Refused(_)) if pump.fruitless_resumes > 0 => {
                 break super::reader::broken(&std::io::ErrorKind::UnexpectedEof.into());

@@ -15,6 +15,7 @@ use super::stream::Stream;
 
 /// With the bounded descriptions, a list of this many running jobs fits in one frame.
 const MOST_JOBS: usize = 512;
+const MOST_BARRED: usize = 1024;
 const MOST_DESCRIPTION: usize = 1024;
 
 /// One stream of one connection.
@@ -120,7 +121,7 @@ impl Server {
     }
 
     fn start(&mut self, address: Address, mut run: Run) -> Result<(), Failure> {
-        if self.find(&run.id).is_some() {
+        if self.find(&run.id).is_some() || self.barred.contains(&run.id) {
             return Err(Failure::new(FailureKind::AlreadyExists, "that id is in use"));
         }
         if let Some(description) = &mut run.job {
@@ -150,6 +151,10 @@ impl Server {
     }
 
     fn attach(&mut self, address: Address, attach: &Attach) -> Result<(), Failure> {
+        if self.find(&attach.id).is_none() {
+            self.barred.drain(..self.barred.len().saturating_sub(MOST_BARRED));
+            self.barred.push_back(attach.id.chars().take(64).collect());
+        }
         let (key, operation) = self
             .find(&attach.id)
             .filter(|(_, operation)| operation.job.is_some() || operation.holder != Holder::Nobody)

@@ -1,6 +1,6 @@
 //! The loop: wait, handle what is ready, act on deadlines, send what is due.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::unix::net::UnixStream;
@@ -46,6 +46,9 @@ pub struct Server {
     pub connections: BTreeMap<u64, Connection>,
     pub operations: BTreeMap<u64, Operation>,
     pub sessions: Sessions,
+    /// Ids that a host was told are unknown. Their runs may yet arrive over a broken link, after
+    /// the host has sent them again.
+    pub barred: VecDeque<String>,
     pub last_work: Instant,
     pub own_cgroup: bool,
     /// Kept open to the last, so that whoever asked for the shutdown sees when it is done.
@@ -74,6 +77,7 @@ pub fn serve(listener: Listener, options: &Options) -> io::Result<()> {
         connections: BTreeMap::new(),
         operations: BTreeMap::new(),
         sessions: Sessions::default(),
+        barred: VecDeque::new(),
         last_work: Instant::now(),
         own_cgroup: options.own_cgroup,
         awaiting_shutdown: Vec::new(),
