@@ -6,6 +6,8 @@ use std::os::fd::OwnedFd;
 use rustix::io::Errno;
 use rustix::net::Shutdown;
 
+use super::output::WIDE_PIPE;
+
 /// What the bytes go to, which decides how their end is signalled.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sink {
@@ -19,6 +21,7 @@ pub struct Input {
     sink: Sink,
     queue: VecDeque<u8>,
     ending: bool,
+    widened: bool,
     /// All that was ever offered.
     pub received: u64,
     /// Whether some of that could not be delivered.
@@ -36,6 +39,7 @@ impl Input {
             sink: Sink::Pipe,
             queue: VecDeque::new(),
             ending: false,
+            widened: false,
             received: 0,
             lost: false,
         }
@@ -67,6 +71,10 @@ impl Input {
         while !self.queue.is_empty() {
             match rustix::io::write(descriptor, self.queue.as_slices().0) {
                 Ok(count) => drop(self.queue.drain(..count)),
+                // As for output, only a pipe that was found full gets more room.
+                Err(Errno::AGAIN) if !std::mem::replace(&mut self.widened, true) => {
+                    let _ = rustix::pipe::fcntl_setpipe_size(descriptor, WIDE_PIPE);
+                }
                 Err(Errno::AGAIN) => return,
                 Err(_) => return self.close(),
             }

@@ -7,6 +7,7 @@ use sandbox_guest::wire::{Channel, MOST_DATA};
 
 /// The size of a new pipe.
 const SMALL_PIPE: usize = 64 << 10;
+pub const WIDE_PIPE: usize = 4 * MOST_DATA;
 
 pub struct Source {
     descriptor: OwnedFd,
@@ -26,7 +27,7 @@ impl Source {
             Ok(count @ 1..) => {
                 // Pipe memory is rationed per user, so only a pipe that was found full gets more.
                 if count >= SMALL_PIPE && !std::mem::replace(&mut self.widened, true) {
-                    let _ = rustix::pipe::fcntl_setpipe_size(&self.descriptor, 4 * MOST_DATA);
+                    let _ = rustix::pipe::fcntl_setpipe_size(&self.descriptor, WIDE_PIPE);
                 }
                 return &scratch[..count];
             }
