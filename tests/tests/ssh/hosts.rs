@@ -74,7 +74,7 @@ fn a_host_of_another_architecture_gets_the_plain_driver() {
 #[ignore = "needs OpenSSH"]
 fn a_guest_that_cannot_run_there_is_uploaded_only_once() {
     let remote =
-        Remote::with_login(r#"case $SSH_ORIGINAL_COMMAND in *'part=$dir/part'*) echo >>~/uploads ;; esac"#);
+        Remote::with_login(r"case $SSH_ORIGINAL_COMMAND in *'part=$dir/part'*) echo >>~/uploads ;; esac");
     let only_a_header = &fs::read("/bin/true").must()[..20];
     let guest = remote.home.write("guest", only_a_header);
     remote.run(&["config", "set", "guest_path", guest.to_str().unwrap()]);
