@@ -76,9 +76,13 @@ fn a_large_stream_through_descriptors_that_do_not_block_takes_little_memory() {
     assert_eq!(std::io::copy(&mut (&ours).take(SIZE), &mut std::io::sink()).unwrap(), SIZE);
 
     let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    let kibibytes: u64 = peak.trim().trim_end_matches(" kB").parse().unwrap();
+    let field = |name: &str| -> u64 {
+        let value = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        value.trim().trim_end_matches(" kB").parse().unwrap()
+    };
+    // Most of a debug build's resident memory is its own code. The benchmark measures the whole.
+    let kibibytes = field("VmHWM:") - field("RssFile:");
     ours.write_all(b"7\n").unwrap();
     assert_eq!(child.wait().unwrap().code(), Some(7));
-    assert!(kibibytes < 32 << 10, "{kibibytes} KiB");
+    assert!(kibibytes < 16 << 10, "{kibibytes} KiB");
 }
