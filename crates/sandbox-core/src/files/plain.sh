@@ -15,7 +15,8 @@ tidy() {
     [ -n "$stage" ] && [ -e "$stage" ] || return 0
     rm -rf "$stage" || { find "$stage" -type d -exec chmod u+rwx {} \; ; rm -rf "$stage"; }
 }
-trap 'tidy 2>/dev/null' EXIT
+# Podman can lose the last words of a process that ends with input unread.
+trap 'status=$?; tidy 2>/dev/null; [ "$status" -eq 0 ] || head -c 4194304 >/dev/null 2>&1; exit "$status"' EXIT
 trap 'exit 1' HUP INT PIPE TERM
 
 fail() { printf '%s\n' "$1" >&2; exit 1; }
