@@ -14,11 +14,13 @@
 
 mod binary;
 mod expect;
+mod fake;
 mod home;
 mod wait;
 
 pub use binary::sandbox_binary;
 pub use expect::{Expect, Must};
+pub use fake::Fake;
 pub use home::Home;
 pub use sandbox_rig::{Engine, Image, PATIENCE, PrivateEngine, Ran, Run, Running, needs};
 pub use wait::{eventually, wait_until};

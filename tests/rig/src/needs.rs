@@ -67,6 +67,9 @@ pub const SSH_SERVER: Need = Debian("openssh-server", "sshd");
 /// The `bwrap` program, for the native back end.
 pub const BUBBLEWRAP: Need = Debian("bubblewrap", "bwrap");
 
+/// What the fakes of hosted services run their sandboxes with.
+pub const FAKE_PLACES: &[Need] = &[BUBBLEWRAP, Debian("util-linux", "nsenter"), Debian("procps", "ps")];
+
 /// The `apptainer` program.
 pub const APPTAINER: Need = Need::Conda(&["apptainer=1.4"]);
 
