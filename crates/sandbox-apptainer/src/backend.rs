@@ -3,8 +3,8 @@
 use std::process::Command;
 
 use async_trait::async_trait;
-use sandbox_core::host::{Launch, Launcher, Variables};
-use sandbox_core::{Check, Error, ErrorKind, Feature, Notices, Result, Spec};
+use sandbox_core::host::{Launch, Launcher};
+use sandbox_core::{Check, Error, ErrorKind, Feature, Notices, Result, Spec, Variables};
 
 use crate::arguments;
 use crate::image::Image;

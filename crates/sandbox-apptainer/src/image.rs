@@ -102,7 +102,7 @@ impl Image {
             .arg(&self.source);
         let unpack = async {
             let finished = Process::on_host(&mut program.into())?.finish(&[], BUILD_LIMIT).await?;
-            if finished.status != 0 {
+            if finished.exit_code != 0 {
                 let message =
                     format!("cannot fetch the image {}: {}", printable(&self.source), finished.complaint());
                 return Err(Error::new(ErrorKind::Image, message).with_hint(HINT));

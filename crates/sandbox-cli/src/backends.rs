@@ -40,7 +40,7 @@ fn defaults_to_native(config: &Config, spec: &Spec) -> bool {
 }
 
 fn has_engine() -> bool {
-    sandbox_docker::HostEnv::from_env().has_engine()
+    sandbox_docker::DockerBackend::from_env().has_engine()
 }
 
 fn left_out(name: &str) -> Error {

@@ -163,7 +163,7 @@ impl Target {
 
     /// Deletes the saved root file systems that only sandboxes now removed had needed.
     pub async fn sweep_snapshots(&self) {
-        if let Ok(snapshots) = sandbox_core::Snapshots::of(self.backend.as_ref(), &self.spec) {
+        if let Ok(snapshots) = sandbox_core::Snapshots::new(self.backend.as_ref(), &self.spec) {
             snapshots.sweep().await;
         }
     }

@@ -94,7 +94,7 @@ impl Config {
         workspace::apply(&mut spec, &layers, host, &mut warnings)?;
         spec.home_files = home_files::list(&layers, &home, host, &mut warnings);
         let source = ProcessThenDotenv { host: Arc::clone(host), dotenv: home.dotenv_file() };
-        spec.forwarded = Forwarded::new(forwarded_names(&layers, &mut warnings), source);
+        spec.forwarded = Forwarded::from_source(forwarded_names(&layers, &mut warnings), source);
         Ok(Self { layers, warnings, home, file, host: Arc::clone(host), spec })
     }
 
@@ -106,7 +106,7 @@ impl Config {
         spec
     }
 
-    /// The back end's name, one of [`BACKENDS`](crate::BACKENDS).
+    /// The back end's name, such as `docker`. `apptainer` is given as `singularity`.
     #[must_use]
     pub fn backend(&self) -> &str {
         self.layers.backend()
@@ -114,6 +114,7 @@ impl Config {
 
     /// Whether a back end, an image or any `docker_*` key was given. If not, a caller may choose one.
     #[must_use]
+    #[doc(hidden)]
     pub fn implies_backend(&self) -> bool {
         let implies = |key: &&Key| {
             key.kind == Kind::Backend

@@ -10,6 +10,8 @@
 //! defaults. A value that cannot be understood is an error, wherever it is; what is only skipped is in
 //! [`Config::warnings`].
 
+#![warn(clippy::exhaustive_enums, clippy::exhaustive_structs)]
+
 mod config;
 mod dotenv;
 mod edit;
@@ -38,7 +40,11 @@ pub use edit::Edited;
 pub use home::Home;
 pub use loader::Loader;
 pub use origin::Origin;
+#[doc(hidden)]
 pub use quantity::parse_duration;
-pub use reference::{json_schema, reference_page};
+pub use reference::json_schema;
+#[doc(hidden)]
+pub use reference::reference_page;
+#[doc(hidden)]
 pub use table::{BACKENDS, key_names};
 pub use value::Value;

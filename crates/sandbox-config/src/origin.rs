@@ -14,6 +14,7 @@ pub enum Origin {
     /// Nobody named a value.
     Default,
     /// A line of `config.yaml` or `.env`.
+    #[non_exhaustive]
     File {
         /// The file.
         #[serde(serialize_with = "lossy")]
@@ -22,11 +23,13 @@ pub enum Origin {
         line: usize,
     },
     /// The process environment.
+    #[non_exhaustive]
     Variable {
         /// The variable.
         name: String,
     },
     /// The command line, or a call on the [`Loader`](crate::Loader).
+    #[non_exhaustive]
     Flag {
         /// The flag, such as `--image`.
         name: String,

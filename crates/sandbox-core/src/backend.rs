@@ -56,6 +56,7 @@ pub trait Backend: Send + Sync {
     }
 
     /// What [`Snapshots`](crate::Snapshots) needs of it, if it has that capability.
+    #[doc(hidden)]
     fn root_store(&self) -> Option<&dyn crate::RootStore> {
         None
     }

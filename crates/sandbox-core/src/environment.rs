@@ -77,8 +77,7 @@ pub trait Environment: Send + Sync {
 
     /// Opens a byte stream to the guest, or gives `None` where no guest can run.
     ///
-    /// The default installs and starts the guest through [`Environment::spawn`]. A back end that
-    /// starts the guest itself, or has a faster way to it, overrides this.
+    /// The default is [`guest::install_and_connect`], which needs only [`Environment::spawn`].
     async fn connect(&self, spec: &Spec) -> Result<Option<Link>> {
         guest::install_and_connect(self, spec).await
     }

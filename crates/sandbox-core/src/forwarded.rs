@@ -33,8 +33,25 @@ pub struct Forwarded {
 }
 
 impl Forwarded {
-    /// Forwards `names` from `source`. Duplicates collapse; what is no variable name is left out.
-    pub fn new(names: impl IntoIterator<Item = impl Into<String>>, source: impl VariableSource) -> Self {
+    /// Forwards `names`, asking `value_of` for each before every command. Duplicates collapse;
+    /// what is no variable name is left out.
+    ///
+    /// ```
+    /// let forwarded = sandbox_core::Forwarded::new(["NPM_TOKEN"], |name| std::env::var(name).ok());
+    /// ```
+    pub fn new(
+        names: impl IntoIterator<Item = impl Into<String>>,
+        value_of: impl Fn(&str) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        Self::from_source(names, value_of)
+    }
+
+    /// As [`Forwarded::new`], from a source that reads all of the names in one go.
+    #[doc(hidden)]
+    pub fn from_source(
+        names: impl IntoIterator<Item = impl Into<String>>,
+        source: impl VariableSource,
+    ) -> Self {
         let mut names: Vec<String> = names.into_iter().map(Into::into).collect();
         names.retain(|name| is_variable_name(name));
         names.sort();
@@ -57,6 +74,7 @@ impl Forwarded {
 
     /// The variables that have a value now.
     #[must_use]
+    #[doc(hidden)]
     pub fn read(&self) -> Vec<(String, SecretString)> {
         let Some(source) = self.source.as_ref().filter(|_| !self.names.is_empty()) else {
             return Vec::new();

@@ -26,6 +26,7 @@ impl Identity {
 
     /// A home's own profile: `<name>` for a home at `…/profiles/<name>`, else `default`.
     #[must_use]
+    #[doc(hidden)]
     pub fn profile_of(home: &Path) -> String {
         match home.file_name() {
             Some(name) if home.parent().is_some_and(|parent| parent.ends_with("profiles")) => {
@@ -79,8 +80,7 @@ impl Identity {
     }
 
     /// Whether the task id can stand as it is, both in a label and as a folder name.
-    #[must_use]
-    pub fn has_plain_task(&self) -> bool {
+    fn has_plain_task(&self) -> bool {
         !self.task.starts_with('.') && Self::label_value(&self.task) == self.task
     }
 
@@ -97,6 +97,7 @@ impl Identity {
 
     /// `text` as an operator's label: `A-Za-z0-9_.-` only, at most 63 long, and never empty.
     #[must_use]
+    #[doc(hidden)]
     pub fn label_value(text: &str) -> String {
         if text.is_empty() {
             return "unknown".to_owned();

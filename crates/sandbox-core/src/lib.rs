@@ -16,6 +16,26 @@
 //! sandbox.cleanup(false).await
 //! # }
 //! ```
+//!
+//! # Where to start
+//!
+//! | to | see |
+//! |---|---|
+//! | run commands | [`Sandbox::execute`] or, to stream, [`Sandbox::start`]; [`Command`], [`Output`] |
+//! | use jobs, files and ports | [`Sandbox::start_job`], [`Sandbox::upload`], [`Sandbox::forward_port`] |
+//! | keep many sandboxes | [`Registry`], [`Pool`], [`Snapshots`] |
+//! | hear what is not a failure | [`Notices`] |
+//! | write a back end | [`Backend`] and [`Environment`], or [`host::Launcher`] |
+//!
+//! Back ends are crates of their own, such as `sandbox-docker`, and `sandbox-config` makes a [`Spec`]
+//! from a configuration file. All of it runs on Tokio, on Unix.
+//!
+//! # Stability
+//!
+//! What this documentation shows follows semantic versioning. Items that are hidden from it serve the
+//! other `sandbox-*` crates, which ask for exactly this version, and may change in any release.
+
+#![warn(clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
 mod backend;
 mod captured;
@@ -45,6 +65,7 @@ mod snapshots;
 mod spec;
 mod sync;
 mod text;
+mod variables;
 
 #[cfg(feature = "conformance")]
 pub mod conformance;
@@ -59,18 +80,23 @@ pub use error::{Error, ErrorKind, Result};
 pub use exchange::{Control, Input};
 pub use feature::Feature;
 pub use files::{Copied, FileInfo, FileKind, FileStream};
-pub use forwarded::{Forwarded, VariableSource, is_variable_name};
+pub use forwarded::Forwarded;
+#[doc(hidden)]
+pub use forwarded::{VariableSource, is_variable_name};
 pub use identity::Identity;
 pub use jobs::{Job, JobLog, LogChunk};
 pub use notice::{Notice, NoticeKind, Notices, Progress};
 pub use outcome::{Ending, Outcome, Output};
 pub use pool::Pool;
-pub use ports::Forward;
+pub use ports::PortForward;
 pub use process::{Finished, Process, ProcessControl, Spawn};
 pub use registry::{Overrides, Registry};
 pub use running::{Chunk, Running};
 pub use sandbox::{Activity, Sandbox};
-pub use snapshots::{Mounts, RootStore, Snapshot, Snapshots};
+#[doc(hidden)]
+pub use snapshots::{Mounts, RootStore};
+pub use snapshots::{Snapshot, Snapshots};
 pub use spec::{DriverChoice, HomeFile, HomeFileKind, Limits, OnDrift, Setting, Sharing, Spec, Volume};
 pub use sync::review_synced_files;
 pub use text::{printable, quote};
+pub use variables::Variables;

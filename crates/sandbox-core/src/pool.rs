@@ -49,7 +49,7 @@ impl Pool {
     }
 
     /// As [`Pool::new`], with each sandbox made from the [snapshot](Snapshots) called `name`.
-    pub fn of_snapshot(
+    pub fn from_snapshot(
         backend: Arc<dyn Backend>,
         spec: Spec,
         notices: Notices,
@@ -148,7 +148,7 @@ impl Recipe {
         let _turn = self.opening.acquire().await.map_err(|_| shut_down())?;
         let (backend, notices) = (&*self.backend, self.notices.with_own_queue());
         let sandbox = match &self.snapshot {
-            Some(name) => Snapshots::of(backend, &self.spec)?.open(name, notices).await?,
+            Some(name) => Snapshots::new(backend, &self.spec)?.open(name, notices).await?,
             None => Sandbox::open_with(backend, self.spec.clone(), notices).await?,
         };
         // The first command of a session pays for the login profile.

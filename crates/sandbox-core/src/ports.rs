@@ -18,12 +18,12 @@ use crate::{Error, ErrorKind, NoticeKind, Result, Sandbox};
 /// A port that is being forwarded. Dropping this closes the port and its connections.
 #[derive(Debug)]
 #[must_use = "dropping this closes the port"]
-pub struct Forward {
+pub struct PortForward {
     address: SocketAddr,
     task: JoinHandle<()>,
 }
 
-impl Forward {
+impl PortForward {
     /// Where it listens on the host.
     #[must_use]
     pub fn local_addr(&self) -> SocketAddr {
@@ -31,7 +31,7 @@ impl Forward {
     }
 }
 
-impl Drop for Forward {
+impl Drop for PortForward {
     fn drop(&mut self) {
         self.task.abort();
     }
@@ -41,7 +41,7 @@ impl Sandbox {
     /// Listens on `127.0.0.1:local_port`, or on a free port for 0, and passes each connection to
     /// `port` on the sandbox's loopback. One that finds nothing there is closed, with a notice.
     /// It needs the guest driver.
-    pub fn forward(&self, local_port: u16, port: u16) -> Result<Forward> {
+    pub fn forward_port(&self, local_port: u16, port: u16) -> Result<PortForward> {
         let sandbox = self.busy()?;
         self.0.driver.guest("forwarded ports")?;
         if port == 0 {
@@ -52,7 +52,7 @@ impl Sandbox {
             Error::io(format_args!("listen on 127.0.0.1:{local_port}"), &cause)
                 .with_hint("choose another local port, or 0 for any free one")
         })?;
-        Ok(Forward { address, task: tokio::spawn(accept_all(sandbox, listener, port)) })
+        Ok(PortForward { address, task: tokio::spawn(accept_all(sandbox, listener, port)) })
     }
 }
 

@@ -70,8 +70,8 @@ pub struct Process {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Finished {
-    /// Its exit status.
-    pub status: i32,
+    /// Its exit status, which is 128 + n after signal n.
+    pub exit_code: i32,
     /// The first 4 MiB of its standard output.
     pub stdout: Vec<u8>,
     /// The first 4 MiB of its standard error.
@@ -137,7 +137,7 @@ impl Process {
         };
         let run = async {
             let ((), stdout, stderr) = tokio::join!(send, read_start(stdout), read_start(stderr));
-            Ok(Finished { stdout: stdout?, stderr: stderr?, status: control.wait().await? })
+            Ok(Finished { stdout: stdout?, stderr: stderr?, exit_code: control.wait().await? })
         };
         if let Ok(finished) = tokio::time::timeout(limit, run).await {
             return finished;

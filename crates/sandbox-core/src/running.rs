@@ -10,6 +10,7 @@ use crate::{Control, Input, Outcome, Output, Result};
 
 /// Some of a command's output.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[expect(clippy::exhaustive_enums, reason = "a process has two output streams")]
 pub enum Chunk {
     /// Bytes of standard output, or of the terminal.
     Stdout(Vec<u8>),

@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use sandbox_guest::wire::{Reply, Request};
-use serde::Serialize;
 use tokio::time::Instant;
 
 use crate::cleanup::Cleanups;
@@ -39,7 +38,7 @@ struct Work {
 pub(crate) struct Busy(Sandbox);
 
 /// What is going on in a sandbox, from all of its clients.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Activity {
     /// Connected clients other than this handle.
@@ -48,8 +47,8 @@ pub struct Activity {
     pub jobs: u32,
     /// Processes of commands and jobs, and those that they left in the background.
     pub processes: u32,
-    /// Milliseconds since a command, a job or a transfer last started or ended.
-    pub idle_ms: u64,
+    /// The time since a command, a job or a transfer last started or ended.
+    pub idle: Duration,
 }
 
 impl Sandbox {
@@ -65,8 +64,8 @@ impl Sandbox {
         Self::new(environment, spec, notices).await
     }
 
-    /// Takes charge of an environment that is open already. If it cannot be reached, it is
-    /// cleaned up.
+    /// Takes charge of an environment that is open already, such as one from [`Backend::attach`]. If
+    /// it cannot be reached, it is cleaned up. [`Sandbox::open`] is the usual way to get a sandbox.
     pub async fn new(environment: Arc<dyn Environment>, spec: Spec, notices: Notices) -> Result<Self> {
         let place = Arc::new(Place { environment, spec, notices });
         match AnyDriver::choose(&place).await {
@@ -118,15 +117,14 @@ impl Sandbox {
                 clients: seen.clients,
                 jobs: seen.jobs,
                 processes: seen.processes,
-                idle_ms: seen.idle_ms,
+                idle: Duration::from_millis(seen.idle_ms),
             }),
             _ => Err(crate::driver::out_of_turn()),
         }
     }
 
     /// How long this handle and its clones have had nothing under way. `None` while they have.
-    #[must_use]
-    pub fn idle_for(&self) -> Option<Duration> {
+    pub(crate) fn idle_for(&self) -> Option<Duration> {
         let work = self.0.work.lock().unwrap_or_else(PoisonError::into_inner);
         (work.under_way == 0).then(|| work.last_ended.elapsed())
     }

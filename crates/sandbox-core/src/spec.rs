@@ -9,6 +9,7 @@ use crate::{Forwarded, Identity};
 
 /// A value, and whether the user named it. A default never counts as drift.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[expect(clippy::exhaustive_enums, reason = "a value is named or it is not")]
 pub enum Setting<T> {
     /// Nobody asked for this value.
     Default(T),

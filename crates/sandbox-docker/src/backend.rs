@@ -4,7 +4,9 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
-use sandbox_core::{Backend, Check, Environment, Notices, Reaped, Result, Sharing, Spec, Status, Summary};
+use sandbox_core::{
+    Backend, Check, Environment, Notices, Reaped, Result, Sharing, Spec, Status, Summary, Variables,
+};
 
 use crate::container::{Container, Phase};
 use crate::engine::Engine;
@@ -32,28 +34,37 @@ impl DockerBackend {
     /// Uses the engine that this process's environment and Docker context choose.
     #[must_use]
     pub fn from_env() -> Self {
-        Self::new(HostEnv::from_env())
+        Self::new(Variables::from_env())
     }
 
-    /// Uses the engine that the variables of `host` choose.
+    /// Uses the engine that `variables` choose. They are also the whole environment of the programs
+    /// that it starts, such as `ssh` and credential helpers.
     #[must_use]
-    pub fn new(host: HostEnv) -> Self {
-        Self { host, engine: OnceLock::new(), remote: false }
+    pub fn new(variables: Variables) -> Self {
+        Self { host: HostEnv::new(variables), engine: OnceLock::new(), remote: false }
     }
 
     /// Uses the engine at `endpoint`, written as in `DOCKER_HOST`. It reads no variable, so pulls
     /// go without the user's credentials; [`DockerBackend::new`] takes both.
     #[must_use]
     pub fn with_endpoint(endpoint: &str) -> Self {
-        Self::new(HostEnv::from_vars([("DOCKER_HOST", endpoint)]))
+        Self::new(Variables::from_iter([("DOCKER_HOST", endpoint)]))
     }
 
     /// Shares no host folder with the engine, as if it were on another machine: files persist in
     /// volumes, and the guest is reached through the relay.
     #[must_use]
+    #[doc(hidden)]
     pub fn treat_as_remote(mut self) -> Self {
         self.remote = true;
         self
+    }
+
+    /// Whether Docker or Podman is installed or configured, even if it is stopped or forbidden. It
+    /// only looks at files.
+    #[must_use]
+    pub fn has_engine(&self) -> bool {
+        self.host.has_engine()
     }
 
     pub(crate) fn site(&self, spec: &Spec, notices: &Notices) -> Result<Site> {

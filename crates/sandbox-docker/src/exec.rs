@@ -157,7 +157,7 @@ impl Watched {
     async fn is_container_lost(&mut self) -> bool {
         // The engine goes on calling a container "running" for a moment, so try it first.
         let probe = run(&self.site.engine, &self.id, Spawn::script(":", &[]), None).await;
-        if !probe.is_ok_and(|finished| finished.status == 0) {
+        if !probe.is_ok_and(|finished| finished.exit_code == 0) {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
         let container = self.site.inspect(&self.id).await.ok().flatten();

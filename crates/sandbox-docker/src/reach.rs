@@ -80,7 +80,7 @@ impl Attachment {
             // Under a runtime with a kernel of its own the guest runs, and the doorbell stays silent.
             if !has_doorbell || pace.waited() > PATIENCE {
                 let probe = exec::run(&site.engine, &self.id, self.serve(GUEST).relay(), None).await;
-                if probe.is_ok_and(|finished| finished.status == 0) {
+                if probe.is_ok_and(|finished| finished.exit_code == 0) {
                     self.ring(site).await;
                     return Ok(());
                 }

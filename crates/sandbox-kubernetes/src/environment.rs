@@ -70,7 +70,7 @@ impl KubernetesEnvironment {
         while let Some(now) = site.find(identity).await?.filter(is_unchanged) {
             let tried = site.target(pod).run(&Spawn::script(":", &[]), &[]).await;
             // One that is still called running after that is left to fail with its own error.
-            if tried.is_ok_and(|finished| finished.status == 0) || began.elapsed() > STATUS_LAG {
+            if tried.is_ok_and(|finished| finished.exit_code == 0) || began.elapsed() > STATUS_LAG {
                 return Ok(true);
             }
             site.api.await_change(PODS, &now.0, Duration::from_secs(1)).await;

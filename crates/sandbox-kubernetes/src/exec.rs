@@ -86,8 +86,8 @@ impl Target {
     /// Runs a short process that must succeed, and gives its output.
     pub(crate) async fn read(&self, action: &str, request: &Spawn, input: &[u8]) -> Result<String> {
         let finished = self.run(request, input).await?;
-        if finished.status != 0 {
-            let (status, said) = (finished.status, finished.complaint());
+        if finished.exit_code != 0 {
+            let (status, said) = (finished.exit_code, finished.complaint());
             return Err(Error::new(ErrorKind::Image, format!("cannot {action} (status {status}): {said}"))
                 .with_hint(
                     "use an image that has `sh` and the usual tools, such as `cat`, `mv` and `sleep`",

@@ -42,6 +42,6 @@ pub(crate) async fn install(site: &Site, pod: &Pod) -> Result<()> {
     // The container ends the moment that this has worked, and may take the process with it. So
     // only the pod's next state says how it went.
     let released = target.run(&programs::release(variables.len(), main), variables.as_bytes()).await;
-    tracing::debug!(status = ?released.map(|finished| finished.status), "released the pod");
+    tracing::debug!(status = ?released.map(|finished| finished.exit_code), "released the pod");
     Ok(())
 }

@@ -18,8 +18,8 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use sandbox_core::host::{Launch, Launcher, Variables};
-use sandbox_core::{Error, ErrorKind, Feature, Forwarded, Result, Spec};
+use sandbox_core::host::{Launch, Launcher};
+use sandbox_core::{Error, ErrorKind, Feature, Forwarded, Result, Spec, Variables};
 
 /// Runs commands on this machine.
 #[derive(Debug, Clone)]

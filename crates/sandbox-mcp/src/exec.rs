@@ -145,7 +145,7 @@ async fn save(sandbox: &Sandbox, stream: &Captured, name: &str) -> Result<String
     let earlier = sandbox.list_dir(&folder).await.unwrap_or_default();
     let oldest: Vec<_> =
         earlier.iter().rev().skip(MOST_FILES - 1).map(|one| folder.join(&one.name)).collect();
-    sandbox.remove_all(&oldest).await?;
+    sandbox.remove_trees(&oldest).await?;
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let file = folder.join(format!("{:016x}.{name}", now.as_nanos()));
     let (head, tail) = stream.bytes().split_at(stream.cut_at().unwrap_or(0));

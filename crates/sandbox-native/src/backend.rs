@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use async_trait::async_trait;
-use sandbox_core::host::{self, Launch, Launcher, Variables};
-use sandbox_core::{Check, Error, ErrorKind, Feature, NoticeKind, Notices, Result, Spec};
+use sandbox_core::host::{self, Launch, Launcher};
+use sandbox_core::{Check, Error, ErrorKind, Feature, NoticeKind, Notices, Result, Spec, Variables};
 
 use crate::{arguments, failure};
 
@@ -35,6 +35,7 @@ impl NativeBackend {
     /// Says that it stands in for an engine that is not installed. Each start of a sandbox then
     /// gives a notice, and [`NativeBackend::has_stood_in`] becomes true.
     #[must_use]
+    #[doc(hidden)]
     pub fn by_default(mut self) -> Self {
         self.by_default = true;
         self
@@ -42,6 +43,7 @@ impl NativeBackend {
 
     /// Whether it has ever been used [by default](NativeBackend::by_default) in this sandbox folder.
     #[must_use]
+    #[doc(hidden)]
     pub fn has_stood_in(spec: &Spec) -> bool {
         mark(spec).exists()
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use reqwest::{Method, Url};
-use sandbox_core::host::Variables;
+use sandbox_core::Variables;
 
 use crate::transport::Transport;
 use crate::{Failure, Request, Token};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use reqwest::{NoProxy, Proxy};
 use rustls::{ClientConfig, RootCertStore};
-use sandbox_core::host::Variables;
+use sandbox_core::Variables;
 
 use crate::Failure;
 

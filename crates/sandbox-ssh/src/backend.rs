@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use sandbox_core::host::Variables;
 use sandbox_core::{
-    Backend, Check, Environment, Notices, Reaped, Result, Sharing, Spec, State, Status, Summary,
+    Backend, Check, Environment, Notices, Reaped, Result, Sharing, Spec, State, Status, Summary, Variables,
     review_synced_files,
 };
 

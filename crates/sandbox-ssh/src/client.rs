@@ -4,8 +4,7 @@ use std::fmt::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use sandbox_core::host::Variables;
-use sandbox_core::{Error, ErrorKind, Process, Result, Spec};
+use sandbox_core::{Error, ErrorKind, Process, Result, Spec, Variables};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::time::{sleep, timeout};
 
@@ -90,7 +89,7 @@ impl Client {
     /// Gives the output of a script that must succeed. `action` is as in "cannot `action`".
     pub async fn run(&self, action: &str, script: &str) -> Result<String> {
         let finished = self.start("", script).await?.0.finish(&[], SCRIPT_LIMIT).await?;
-        if finished.status != 0 {
+        if finished.exit_code != 0 {
             let message = format!("cannot {action} on {}: {}", self.destination, finished.complaint());
             return Err(
                 Error::new(ErrorKind::Backend, message).with_hint("try again, or run `sandbox doctor`")

@@ -1,8 +1,7 @@
 //! Checks what an open needs, and changes nothing on the host.
 
 use sandbox_core::guest::Binary;
-use sandbox_core::host::Variables;
-use sandbox_core::{Check, DriverChoice, Error, ErrorKind, Spec, printable};
+use sandbox_core::{Check, DriverChoice, Error, ErrorKind, Spec, Variables, printable};
 
 use crate::client::Client;
 

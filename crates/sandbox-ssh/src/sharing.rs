@@ -5,7 +5,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use sandbox_core::host::Variables;
+use sandbox_core::Variables;
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep};
 
@@ -24,9 +24,8 @@ pub(crate) struct Sharing {
 impl Sharing {
     /// Connections are shared between equal `settings`. `None` if no folder is fit for that.
     pub fn find(variables: &Variables, settings: &[String]) -> Option<Self> {
-        let variable =
-            |wanted: &str| variables.iter().find(|(name, _)| *name == wanted).map(|(_, value)| value);
-        let parents = ["XDG_RUNTIME_DIR", "TMPDIR"].into_iter().filter_map(variable).map(Path::new);
+        let parents =
+            ["XDG_RUNTIME_DIR", "TMPDIR"].into_iter().filter_map(|name| variables.get(name)).map(Path::new);
         let name = format!("sandbox-ssh-{}", rustix::process::geteuid().as_raw());
         let folder =
             parents.chain([Path::new("/tmp")]).map(|parent| parent.join(&name)).find(|one| claim(one))?;

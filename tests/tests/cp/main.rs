@@ -8,7 +8,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use sandbox_core::{DriverChoice, ErrorKind, Notices, Progress, Sandbox, Setting};
-use sandbox_docker::{DockerBackend, HostEnv};
+use sandbox_docker::DockerBackend;
 use sandbox_tests::{Expect, Home, Image, Must, Run, eventually, wait_until};
 use serde_json::json;
 
@@ -41,7 +41,7 @@ fn hollow_file(home: &Home, name: &str, size: u64) {
 async fn open(home: &Home, driver: DriverChoice, notices: Notices) -> Sandbox {
     let mut spec = home.spec("default");
     (spec.driver, spec.image) = (driver, Setting::Named(home.image(Image::BusyBox)));
-    let backend = DockerBackend::new(HostEnv::from_vars(home.variables()));
+    let backend = DockerBackend::new(home.variables().into_iter().collect());
     Box::pin(Sandbox::open_with(&backend, spec, notices)).await.must()
 }
 

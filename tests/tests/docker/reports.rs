@@ -69,8 +69,7 @@ async fn looking_creates_starts_and_pulls_nothing() {
 async fn with_no_engine_the_diagnosis_says_how_to_get_one() {
     let home = Home::without_engine();
     let spec: Spec = home.spec("task");
-    let checks =
-        DockerBackend::new(sandbox_docker::HostEnv::from_vars(home.variables())).diagnose(&spec).await;
+    let checks = DockerBackend::new(home.variables().into_iter().collect()).diagnose(&spec).await;
     assert!(
         matches!(&checks[..], [check] if check.result == CheckResult::Failed && check.hint.is_some()),
         "{checks:?}"

@@ -128,7 +128,7 @@ async fn forks_batches_and_pools_start_from_a_snapshot() {
     assert_eq!(case.sandbox(["batch", "-"]).run_with_input(task.as_bytes()).json(0)["stdout"], PREPARED);
 
     let pool =
-        Pool::of_snapshot(Arc::new(case.backend.clone()), case.spec("pool"), Notices::default(), 1, "base");
+        Pool::from_snapshot(Arc::new(case.backend.clone()), case.spec("pool"), Notices::default(), 1, "base");
     let sandbox = pool.take().await.must();
     assert_eq!(sh(&sandbox, SHOW).await, PREPARED.trim());
     sandbox.cleanup(true).await.must();

@@ -2,8 +2,7 @@
 
 use sandbox_apptainer::ApptainerBackend;
 use sandbox_core::conformance::Suite;
-use sandbox_core::host::Variables;
-use sandbox_core::{Backend, DriverChoice, Identity, Setting, Spec};
+use sandbox_core::{Backend, DriverChoice, Identity, Setting, Spec, Variables};
 use sandbox_local::LocalBackend;
 use sandbox_native::NativeBackend;
 use sandbox_tests::{Expect, Must, Run};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sandbox_config::Loader;
 use sandbox_core::{Backend, Sandbox, Spec};
-use sandbox_docker::{DockerBackend, HostEnv};
+use sandbox_docker::DockerBackend;
 use sandbox_rig::Result;
 use tokio::runtime::{Builder, Runtime};
 
@@ -19,7 +19,7 @@ impl Library {
     /// Opens `task` with the home's settings, as the `sandbox` program does.
     pub fn open(bench: &Bench, task: &str) -> Result<Self> {
         let config = Loader::new(bench.scratch.variables(), bench.scratch.work_dir()).load()?;
-        let backend = DockerBackend::new(HostEnv::from_vars(bench.scratch.variables()));
+        let backend = DockerBackend::new(bench.scratch.variables().into_iter().collect());
         Self::on(&backend, config.spec(task))
     }
 

@@ -221,7 +221,7 @@ impl<'a> Batch<'a> {
         spec.image = task.image.clone().map_or(spec.image, Setting::Named);
         let (backend, notices) = (target.backend.as_ref(), self.context.console.notices());
         match &task.snapshot {
-            Some(name) => Snapshots::of(backend, &spec)?.open(name, notices).await,
+            Some(name) => Snapshots::new(backend, &spec)?.open(name, notices).await,
             None => Sandbox::open_with(backend, spec, notices).await,
         }
     }

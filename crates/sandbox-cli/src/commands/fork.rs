@@ -20,7 +20,7 @@ impl Args {
         target.must_be_shared("a fork")?;
         let mut spec = target.spec.clone();
         spec.identity = spec.identity.with_task(&self.new_task);
-        let (snapshots, notices) = (Snapshots::of(target.backend.as_ref(), &spec)?, target.notices.clone());
+        let (snapshots, notices) = (Snapshots::new(target.backend.as_ref(), &spec)?, target.notices.clone());
         if let Some(name) = &self.snapshot {
             context.carry_out(snapshots.open(name, notices)).await?;
         } else {

@@ -44,7 +44,7 @@ impl Args {
         let target = context.target(self.image.as_deref())?;
         target.must_be_shared("forwarding a port")?;
         let sandbox = context.open(&target).await?;
-        let forwards = self.ports.iter().map(|ports| sandbox.forward(ports.local, ports.inside));
+        let forwards = self.ports.iter().map(|ports| sandbox.forward_port(ports.local, ports.inside));
         let forwards = forwards.collect::<Result<Vec<_>>>()?;
         for (forward, Ports { inside, .. }) in forwards.iter().zip(&self.ports) {
             let address = forward.local_addr();

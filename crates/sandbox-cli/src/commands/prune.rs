@@ -58,6 +58,6 @@ impl Args {
         sandbox.cleanup(false).await?;
         let activity = activity?;
         let is_unused = [activity.clients, activity.jobs, activity.processes] == [0; 3];
-        Ok(is_unused && Duration::from_millis(activity.idle_ms) >= self.idle)
+        Ok(is_unused && activity.idle >= self.idle)
     }
 }

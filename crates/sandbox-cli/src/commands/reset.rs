@@ -24,7 +24,7 @@ impl Args {
         match &self.snapshot {
             Some(name) => {
                 context
-                    .carry_out(Snapshots::of(backend.as_ref(), spec)?.roll_back(name, notices.clone()))
+                    .carry_out(Snapshots::new(backend.as_ref(), spec)?.roll_back(name, notices.clone()))
                     .await?
             }
             None => context.see_through(fresh).await?,

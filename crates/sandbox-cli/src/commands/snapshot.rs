@@ -31,7 +31,7 @@ enum Action {
 impl Args {
     pub async fn run(self, context: &Context) -> Result<Exit> {
         let target = context.target(None)?;
-        let snapshots = Snapshots::of(target.backend.as_ref(), &target.spec)?;
+        let snapshots = Snapshots::new(target.backend.as_ref(), &target.spec)?;
         match self.action {
             Action::Create { name } => {
                 let sandbox = context.existing(&target).await?;

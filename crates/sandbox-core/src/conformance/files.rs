@@ -132,11 +132,11 @@ async fn files_are_described_listed_and_removed(trial: &Trial<'_>) -> Verdict {
     same(&all[2].target, &Some("sub".into()))?;
     same(&sandbox.stat_link(trial.path("d/link")).await?, &all[2])?;
     same(&sandbox.stat(trial.path("d/link")).await?.kind, &folder)?;
-    refused(sandbox.remove(trial.path("d/sub")).await, ErrorKind::WrongFileType)?;
-    sandbox.remove_all(&[trial.path("d/link/"), trial.path("d/missing"), trial.path("d/pipe")]).await?;
+    refused(sandbox.remove_path(trial.path("d/sub")).await, ErrorKind::WrongFileType)?;
+    sandbox.remove_trees(&[trial.path("d/link/"), trial.path("d/missing"), trial.path("d/pipe")]).await?;
     same(&names(trial, &trial.path("d/sub")).await?, &["deep"])?;
-    sandbox.remove(trial.path(&format!("d/{ODD_NAME}"))).await?;
-    sandbox.remove_all(&[trial.path("d/sub")]).await?;
+    sandbox.remove_path(trial.path(&format!("d/{ODD_NAME}"))).await?;
+    sandbox.remove_trees(&[trial.path("d/sub")]).await?;
     same(&names(trial, &trial.path("d")).await?, &[".f"])
 }
 
@@ -174,7 +174,7 @@ async fn a_bad_path_gets_its_own_error(trial: &Trial<'_>) -> Verdict {
     refused(sandbox.read_file(&missing).await, ErrorKind::NotFound)?;
     refused(sandbox.stat(&missing).await, ErrorKind::NotFound)?;
     refused(sandbox.list_dir(&missing).await, ErrorKind::NotFound)?;
-    refused(sandbox.remove(&missing).await, ErrorKind::NotFound)?;
+    refused(sandbox.remove_path(&missing).await, ErrorKind::NotFound)?;
     refused(sandbox.download(&missing, host.path().join("x")).await, ErrorKind::NotFound)?;
     refused(sandbox.download(&file, host.path().join("no/x")).await, ErrorKind::NotFound)?;
     refused(sandbox.upload(host.path().join("x"), &folder).await, ErrorKind::NotFound)?;
@@ -186,7 +186,7 @@ async fn a_bad_path_gets_its_own_error(trial: &Trial<'_>) -> Verdict {
     refused(sandbox.read_file("/dev/zero").await, ErrorKind::WrongFileType)?;
     refused(sandbox.list_dir(&file).await, ErrorKind::WrongFileType)?;
     refused(sandbox.download(&fifo, host.path()).await, ErrorKind::WrongFileType)?;
-    refused(sandbox.remove_all(&[format!("{folder}/.")]).await, ErrorKind::InvalidInput)?;
+    refused(sandbox.remove_trees(&[format!("{folder}/.")]).await, ErrorKind::InvalidInput)?;
     same(&fs::read_dir(host.path())?.count(), &0)?;
     same(&names(trial, &folder).await?, &["fifo", "file"])
 }

@@ -42,12 +42,12 @@ async fn a_port_in_use_or_a_missing_guest_is_refused(trial: &Trial<'_>) -> Verdi
     let taken = TcpListener::bind("127.0.0.1:0").await?;
     let port = taken.local_addr()?.port();
     let kind = if trial.is_plain() { ErrorKind::Unsupported } else { ErrorKind::AddressInUse };
-    refused(trial.sandbox.forward(port, port), kind)
+    refused(trial.sandbox.forward_port(port, port), kind)
 }
 
 async fn many_connections_reach_a_server(trial: &Trial<'_>) -> Verdict {
     let (_server, port) = bind(trial, "server.listen(64)", SERVE).await?;
-    let forward = trial.sandbox.forward(0, port)?;
+    let forward = trial.sandbox.forward_port(0, port)?;
     let address = forward.local_addr();
     ensure(address.ip().is_loopback(), format_args!("it listens on {address}"))?;
     let talk = |first: u8| async move {
@@ -66,7 +66,7 @@ async fn a_connection_to_nothing_is_closed_with_a_notice(trial: &Trial<'_>) -> V
     let (_holder, port) = bind(trial, "", "time.sleep(100)").await?;
     // A handle of its own, so that no other case's command takes the notice.
     let other = trial.reopen(|_| {}).await?;
-    let forward = other.forward(0, port)?;
+    let forward = other.forward_port(0, port)?;
     let mut socket = TcpStream::connect(forward.local_addr()).await?;
     same(&socket.read(&mut [0]).await.unwrap_or(0), &0)?;
     eventually("a notice is given", async || Ok(other.notices().is_waiting(NoticeKind::Port))).await?;

@@ -58,7 +58,7 @@ impl Sandbox {
 
     /// Copies chosen files or trees of the host in one batch. Each pair is a path on the host and
     /// its relative path under `folder`. Missing folders are made.
-    pub async fn upload_files(
+    pub(crate) async fn upload_files(
         &self,
         folder: impl AsRef<Path>,
         files: Vec<(PathBuf, PathBuf)>,

@@ -117,14 +117,14 @@ impl Sandbox {
     }
 
     /// Removes a file, a link or an empty folder.
-    pub async fn remove(&self, path: impl AsRef<Path>) -> Result<()> {
+    pub async fn remove_path(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = self.locate_for_removal(path.as_ref()).await?;
         let task = FileTask::Remove { paths: vec![path::bytes(&path)], recursive: false };
         Transfer::start(self, task, format!("remove {}", shown(&path))).await?.finish().await.map(drop)
     }
 
     /// Removes files and whole trees, following no link. A path that is missing is no error.
-    pub async fn remove_all(&self, paths: &[impl AsRef<Path>]) -> Result<()> {
+    pub async fn remove_trees(&self, paths: &[impl AsRef<Path>]) -> Result<()> {
         let mut located = Vec::new();
         for path in paths {
             located.push(path::bytes(&self.locate_for_removal(path.as_ref()).await?));

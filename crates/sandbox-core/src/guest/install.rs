@@ -55,7 +55,7 @@ where
     let arguments = [own, shared, binary.digest(), &binary.bytes().len().to_string()];
     let upload = Spawn::script(&format!("{ENTER_RUNTIME_DIR}{FIND_SHARED_DIR}{UPLOAD}"), &arguments);
     let uploaded = environment.spawn(upload).await?.finish(binary.bytes(), UPLOAD_LIMIT).await?;
-    match uploaded.status {
+    match uploaded.exit_code {
         0 => {}
         126 if spec.driver == DriverChoice::Auto => return Ok(None),
         _ => return Err(not_installed(&uploaded.complaint())),

@@ -1,6 +1,6 @@
-//! For back ends: the guest program, how to start it, and the ways to reach it.
+//! For back ends: starting, reaching and stopping the guest, the supervisor inside a sandbox.
 //!
-//! A back end that only implements `spawn` needs none of this.
+//! [`Environment::connect`](crate::Environment::connect) does the first two by default.
 
 mod binary;
 mod doorbell;
@@ -8,10 +8,13 @@ mod install;
 mod link;
 mod serve;
 
+#[doc(hidden)]
 pub use binary::Binary;
+#[doc(hidden)]
 pub use doorbell::Doorbell;
 pub(crate) use doorbell::make_fifo;
 pub(crate) use install::ENTER_RUNTIME_DIR;
 pub use install::{install_and_connect, stop_installed};
 pub use link::Link;
+#[doc(hidden)]
 pub use serve::Serve;

@@ -23,9 +23,8 @@ mod start;
 mod store;
 mod through_guest;
 mod unwarded;
-mod variables;
 
 pub use launcher::{Launch, Launcher};
 pub use layout::Mount;
+#[doc(hidden)]
 pub use store::{erase, has_trace, own_mount_in};
-pub use variables::Variables;

@@ -95,7 +95,7 @@ async fn empty(sandbox: &Sandbox, folder: &Path, mounts: &Mounts) -> Result<()> 
             }
         }
     }
-    sandbox.remove_all(&doomed).await
+    sandbox.remove_trees(&doomed).await
 }
 
 async fn export_sessions(sandbox: &Sandbox) -> Result<Vec<u8>> {

@@ -73,7 +73,7 @@ pub struct Snapshots<'a> {
 
 impl<'a> Snapshots<'a> {
     /// Those of `spec`'s home and profile. It is an error if the back end has no snapshots.
-    pub fn of(backend: &'a dyn Backend, spec: &'a Spec) -> Result<Self> {
+    pub fn new(backend: &'a dyn Backend, spec: &'a Spec) -> Result<Self> {
         let store = backend.root_store().ok_or_else(|| {
             Error::new(ErrorKind::Unsupported, format!("the {} back end has no snapshots", backend.name()))
                 .with_hint("use the docker back end")

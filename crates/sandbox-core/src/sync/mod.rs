@@ -117,7 +117,7 @@ impl Sandbox {
         };
         if let Err(error) = done.await {
             if error.kind() != ErrorKind::NoAnswer {
-                let _ = self.remove_all(&[survey.root.join(&stage)]).await;
+                let _ = self.remove_trees(&[survey.root.join(&stage)]).await;
             }
             return Err(error);
         }

@@ -146,7 +146,7 @@ fn buffered(process: Process) -> Process {
         input.read_to_end(&mut all).await.unwrap();
         let finished = process.finish(&all, Duration::from_mins(1)).await?;
         let _ = (output.write_all(&finished.stdout).await, errors.write_all(&finished.stderr).await);
-        Ok(finished.status)
+        Ok(finished.exit_code)
     });
     Process::new(stdin, stdout, stderr, Task(run))
 }

@@ -1,62 +1,53 @@
 //! The part of the host's environment on which the choice of an engine depends.
 
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
-use std::fmt;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::Arc;
 
 use rustix::fs::Access;
-use sandbox_core::ErrorKind;
+use sandbox_core::{ErrorKind, Variables};
 use tokio::process::Command;
 
 use super::discovery;
 
-/// A snapshot of environment variables.
-///
 /// It chooses the engine and the registry credentials, and is the whole environment of the
 /// programs that reach them, such as `ssh`.
-#[derive(Clone)]
-pub struct HostEnv {
-    variables: Arc<BTreeMap<OsString, OsString>>,
+#[derive(Debug, Clone)]
+pub(crate) struct HostEnv {
+    variables: Variables,
     /// Where the system's fixed paths, such as `/var/run`, begin. Tests move it.
     root: PathBuf,
 }
 
 impl HostEnv {
-    /// The variables of this process, as they are now.
-    #[must_use]
-    pub fn from_env() -> Self {
-        Self::from_vars(std::env::vars_os())
+    pub(crate) fn new(variables: Variables) -> Self {
+        Self { variables, root: PathBuf::from("/") }
     }
 
-    /// Exactly these variables. Of two with one name, the later holds.
-    pub fn from_vars(
-        variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
+    #[cfg(test)]
+    pub(crate) fn from_vars(
+        pairs: impl IntoIterator<Item = (impl Into<std::ffi::OsString>, impl Into<std::ffi::OsString>)>,
     ) -> Self {
-        let variables = variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-        Self { variables: Arc::new(variables), root: PathBuf::from("/") }
+        Self::new(pairs.into_iter().collect())
     }
 
     /// Whether Docker or Podman is installed or configured. It only looks at files.
     ///
     /// An engine that is stopped, forbidden or wrongly configured counts: the user means to use
     /// it, and should hear why that fails rather than get another back end.
-    #[must_use]
-    pub fn has_engine(&self) -> bool {
+    pub(crate) fn has_engine(&self) -> bool {
         self.get(discovery::BINARY_VARIABLE).is_some()
             || !discovery::discover(self).is_err_and(|error| error.kind() == ErrorKind::NotInstalled)
     }
 
     /// The value of `name`, even an empty one.
     pub(crate) fn raw(&self, name: &str) -> Option<&OsStr> {
-        self.variables.get(OsStr::new(name)).map(OsString::as_os_str)
+        self.variables.iter().find_map(|(found, value)| (found == name).then_some(value))
     }
 
     /// The value of `name`. Empty is unset, as it is for Docker's own client.
     pub(super) fn get(&self, name: &str) -> Option<&OsStr> {
-        self.raw(name).filter(|value| !value.is_empty())
+        self.variables.get(name)
     }
 
     pub(crate) fn path(&self, name: &str) -> Option<PathBuf> {
@@ -80,9 +71,7 @@ impl HostEnv {
         if name.components().count() > 1 {
             return std::path::absolute(name).ok().filter(runs);
         }
-        // A relative entry would run whatever an agent left in the working directory.
-        let folders = std::env::split_paths(self.get("PATH")?).filter(|folder| folder.is_absolute());
-        folders.map(|folder| folder.join(name)).find(runs)
+        self.variables.find_program(name)
     }
 
     /// `program` with these variables and three pipes. It is killed when dropped.
@@ -96,12 +85,5 @@ impl HostEnv {
     #[cfg(test)]
     pub(super) fn with_root(self, root: &Path) -> Self {
         Self { root: root.to_owned(), ..self }
-    }
-}
-
-/// Leaves out the variables, which hold secrets.
-impl fmt::Debug for HostEnv {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("HostEnv").finish_non_exhaustive()
     }
 }

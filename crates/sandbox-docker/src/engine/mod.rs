@@ -30,7 +30,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 pub(crate) use endpoint::Endpoint;
 pub(crate) use facts::{Facts, Product, Version};
 pub(crate) use failure::CallError;
-pub use host_env::HostEnv;
+pub(crate) use host_env::HostEnv;
 
 use dial::Dialer;
 use transport::Transport;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use sandbox_config::Loader;
 use sandbox_core::{Notices, Pool, Sandbox};
-use sandbox_docker::{DockerBackend, HostEnv};
+use sandbox_docker::DockerBackend;
 use sandbox_rig::{Result, Run};
 use tokio::runtime::{Builder, Runtime};
 
@@ -39,7 +39,7 @@ fn run(bench: &Bench) -> Result<Vec<Row>> {
 
 fn pool(bench: &Bench, size: usize) -> Result<Pool> {
     let config = Loader::new(bench.scratch.variables(), bench.scratch.work_dir()).load()?;
-    let backend = DockerBackend::new(HostEnv::from_vars(bench.scratch.variables()));
+    let backend = DockerBackend::new(bench.scratch.variables().into_iter().collect());
     Ok(Pool::new(Arc::new(backend), config.spec("pool"), Notices::default(), size))
 }
 

@@ -198,7 +198,7 @@ impl Conversation {
         let Some(stdin) = &mut self.stdin else {
             let done =
                 driver.run_aside(&request::program(id, text)).await.map_err(|error| error.to_string())?;
-            return if done.status == 0 { Ok(()) } else { Err(done.complaint()) };
+            return if done.exit_code == 0 { Ok(()) } else { Err(done.complaint()) };
         };
         let keep = async {
             send(stdin, &request::frame("keep", &request::whole(text))).await;
