@@ -13,6 +13,7 @@ const EXAMPLES: &str = "\
 Examples:
   sandbox exec 'cd /workspace; export A=1'   The directory and variables are kept
   sandbox exec --rm --image alpine uname -a  A sandbox of its own, removed afterwards
+  sandbox config set docker_network false    Change a setting; `config show` lists them
   sandbox doctor                             Check the set-up
 
 Exit status: the command's own; 124 timed out; 130 interrupted; 125 sandbox failed; 2 wrong usage.";
@@ -37,7 +38,7 @@ pub struct Global {
     /// The profile, with its own settings and sandboxes
     #[arg(long, global = true, value_name = "NAME")]
     pub profile: Option<String>,
-    /// Where commands run, in place of the configured back end
+    /// Where commands run: docker, native, ssh, singularity, kubernetes, modal, daytona or local
     #[arg(long, global = true, value_name = "NAME")]
     pub backend: Option<String>,
     /// Read this file in place of the home's config.yaml
@@ -116,6 +117,25 @@ mod tests {
     #[test]
     fn the_command_line_is_consistent() {
         Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn every_argument_has_help() {
+        let mut unread = vec![Cli::command()];
+        while let Some(mut command) = unread.pop() {
+            command.build();
+            for argument in command.get_arguments() {
+                assert!(argument.get_help().is_some(), "{command} {}", argument.get_id());
+            }
+            unread.extend(command.get_subcommands().cloned());
+        }
+    }
+
+    #[test]
+    fn the_help_names_every_back_end() {
+        let help = Cli::command().render_help().to_string();
+        let line = help.lines().find(|line| line.contains("--backend")).unwrap();
+        assert!(sandbox_config::BACKENDS.iter().all(|name| line.contains(name)), "{line}");
     }
 
     #[test]

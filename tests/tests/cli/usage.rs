@@ -1,6 +1,6 @@
-//! Help, completions and wrong usage, none of which needs an engine.
+//! Help, completions, manual pages and wrong usage, none of which needs an engine.
 
-use sandbox_tests::{Expect, Home, Run};
+use sandbox_tests::{Expect, Home, Must, Run};
 
 #[test]
 fn wrong_usage_exits_with_2_before_any_engine_is_asked() {
@@ -60,4 +60,17 @@ fn bash_completes_a_subcommands_options() {
     let script = home.sandbox(["completions", "bash"]).run().succeeds().stdout
         + "\nCOMP_WORDS=(sandbox job logs --fo) COMP_CWORD=3; _sandbox sandbox --fo logs; echo $COMPREPLY";
     assert_eq!(home.command("bash").run_with_input(script).succeeds().stdout, "--follow\n");
+}
+
+#[test]
+fn every_subcommand_has_a_manual_page_with_its_options() {
+    let home = Home::without_engine();
+    assert_eq!(home.sandbox(["man", "man/man1"]).run().succeeds().stdout, "");
+    let page =
+        |name: &str| std::fs::read_to_string(home.work_dir().join(format!("man/man1/{name}.1"))).must();
+    for (name, _) in subcommands(&home.sandbox(["-h"]).run().succeeds().stdout) {
+        assert!(page(&format!("sandbox-{name}")).contains(r"\-\-task"), "{name}");
+    }
+    assert!(page("sandbox-job-logs").contains(r"\-\-follow") && page("sandbox").contains("EXIT STATUS"));
+    home.sandbox(["man", "man/man1/sandbox.1"]).run().fails(125, &["sandbox.1", "name a folder"]);
 }

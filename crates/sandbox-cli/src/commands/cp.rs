@@ -18,9 +18,9 @@ pub struct Args {
     #[arg(value_name = "DST")]
     destination: PathBuf,
     /// The shell session from whose directory a relative path in the sandbox starts
-    #[arg(long, default_value = "default")]
+    #[arg(long, value_name = "NAME", default_value = "default")]
     session: String,
-    /// The image, if the sandbox has to be made
+    /// The image; a sandbox that exists must have it already
     #[arg(long)]
     image: Option<String>,
     /// Print the numbers of files and bytes as a JSON object

@@ -10,7 +10,7 @@ pub struct Args {
     /// Start from this snapshot, and not from the sandbox as it is now
     #[arg(long, value_name = "NAME")]
     snapshot: Option<String>,
-    /// The task of the new sandbox, which must have none and no files
+    /// The task that gets the copy; it must have no sandbox and no persistent files
     new_task: String,
 }
 

@@ -9,7 +9,7 @@ use crate::exit::Exit;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The image, if the sandbox has to be made
+    /// The image; a sandbox that exists must have it already
     #[arg(long)]
     image: Option<String>,
 }

@@ -13,6 +13,7 @@ mod fork;
 mod forward;
 mod job;
 mod ls;
+mod man;
 mod mcp;
 mod prune;
 mod reap;
@@ -73,6 +74,8 @@ pub enum Command {
     Config(config::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
+    /// Write the manual pages to a folder
+    Man(man::Args),
 }
 
 impl Command {
@@ -98,6 +101,7 @@ impl Command {
             Self::Doctor(args) => args.run(context).boxed_local(),
             Self::Config(args) => async { args.run(context) }.boxed_local(),
             Self::Completions(args) => async move { Ok(args.run(context)) }.boxed_local(),
+            Self::Man(args) => async move { args.run(context) }.boxed_local(),
         }
     }
 }

@@ -16,7 +16,10 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Save the sandbox's files and shell state, and print the name
-    Create { name: String },
+    Create {
+        /// A name that no snapshot of this profile has
+        name: String,
+    },
     /// List this profile's snapshots
     #[command(alias = "list")]
     Ls {
@@ -25,7 +28,10 @@ enum Action {
         json: bool,
     },
     /// Remove a snapshot; sandboxes that were made from it live on
-    Rm { name: String },
+    Rm {
+        /// The snapshot, as `snapshot ls` shows it
+        name: String,
+    },
 }
 
 impl Args {

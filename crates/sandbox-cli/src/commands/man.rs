@@ -1,0 +1,47 @@
+//! `sandbox man`.
+
+use std::io;
+use std::path::PathBuf;
+
+use clap::CommandFactory;
+use clap_mangen::Man;
+use sandbox_core::{Error, Result, printable};
+
+use crate::args::Cli;
+use crate::context::Context;
+use crate::exit::Exit;
+
+/// What the first page has in place of the end of `--help`.
+const CLOSING_SECTIONS: &str = include_str!("man.roff");
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to write them, such as ~/.local/share/man/man1; it is made if it is missing
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+}
+
+impl Args {
+    pub fn run(&self, context: &Context) -> Result<Exit> {
+        let folder = printable(&self.folder.to_string_lossy());
+        let mut top = Cli::command().disable_help_subcommand(true).after_help(None::<&str>);
+        top.build();
+        std::fs::create_dir_all(&self.folder).and_then(|()| self.write(&top, CLOSING_SECTIONS)).map_err(
+            |cause| {
+                Error::io(format_args!("write the manual pages to {folder}"), &cause)
+                    .with_hint("name a folder that you can write to")
+            },
+        )?;
+        context.console.remark(&format!("wrote the manual pages to {folder}"));
+        Ok(Exit::SUCCESS)
+    }
+
+    fn write(&self, command: &clap::Command, closing: &str) -> io::Result<()> {
+        let man = Man::new(command.clone()).source(concat!("sandbox ", env!("CARGO_PKG_VERSION")));
+        let mut page = Vec::new();
+        man.render(&mut page)?;
+        page.extend(closing.as_bytes());
+        std::fs::write(self.folder.join(man.get_filename()), page)?;
+        command.get_subcommands().try_for_each(|inner| self.write(inner, ".SH SEE ALSO\n.BR sandbox (1)\n"))
+    }
+}
