@@ -1,6 +1,6 @@
 //! Builds the guest program statically, with a nested cargo, for the library to embed.
 //!
-//! `SANDBOX_GUEST_PREBUILT`, a list of paths, names builds to embed instead: a release carries
+//! `SANDBOX_GUEST_PREBUILT`, a list of absolute paths, names builds to embed instead: a release carries
 //! one for each architecture.
 
 use std::fmt::Write;
@@ -20,7 +20,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let programs = if env::var_os(NESTED).is_some() {
         Vec::new()
-    } else if let Some(paths) = env::var_os(PREBUILT) {
+    } else if let Some(paths) = env::var_os(PREBUILT).filter(|paths| !paths.is_empty()) {
         env::split_paths(&paths)
             .inspect(|path| println!("cargo::rerun-if-changed={}", path.display()))
             .collect()
@@ -35,7 +35,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
     let mut list = String::from("&[");
     for (index, program) in programs.iter().enumerate() {
-        let bytes = fs::read(program).map_err(|cause| format!("{}: {cause}", program.display()))?;
+        let bytes = fs::read(program).map_err(|cause| {
+            format!("cannot read the guest {}: {cause}; {PREBUILT} takes absolute paths", program.display())
+        })?;
         fs::write(out.join(format!("guest-{index}")), &bytes)?;
         let digest = Sha256::digest(&bytes);
         write!(list, r#"("{digest:.24x}", include_bytes!(concat!(env!("OUT_DIR"), "/guest-{index}"))),"#)?;

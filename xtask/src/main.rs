@@ -5,6 +5,7 @@
 mod bench;
 mod child;
 mod demo;
+mod package;
 mod report;
 mod stage;
 mod suites;
@@ -24,6 +25,9 @@ cargo xtask demo [--private-engine] [--offline | --image IMAGE]
 cargo xtask bench [--private-engine] [--quick] [GROUP]...
     Measures sandbox beside its peers, and rewrites those groups of docs/performance.md.
     --quick only checks that the benchmarks work. --list names the groups.
+cargo xtask package [--private-engine] [--debug]
+    Installs the last commit from its packed crates and with `cargo install --git`, and runs the demo on each.
+    --debug makes debug builds, which share their dependencies.
 cargo xtask with docker|podman COMMAND...
     Runs a command in the checkout, with DOCKER_HOST naming a private engine that has the test images.
 
@@ -39,6 +43,7 @@ fn main() -> ExitCode {
         Some("test") => test::run,
         Some("demo") => demo::run,
         Some("bench") => bench::run,
+        Some("package") => package::run,
         Some("with") => with::run,
         _ => {
             eprintln!("{USAGE}");

@@ -12,6 +12,7 @@ const NEEDS: &[(&str, &[Need])] = &[
     ("harness", needs::PRIVATE_DOCKER),
     ("harness", needs::PRIVATE_PODMAN),
     ("docker", needs::PRIVATE_DOCKER),
+    ("packaging", &[needs::PACKAGING_LINTERS]),
     ("drivers", needs::SHELL_TOOLS),
     ("mcp", &[needs::MCP_CLIENT]),
     ("hermes", &[needs::HERMES]),
@@ -31,6 +32,7 @@ pub enum Work {
     Clippy,
     Rustdoc,
     Python,
+    Packaging,
     /// The tests inside each library and program.
     Unit,
     Doctests,
@@ -47,7 +49,7 @@ impl Work {
     pub fn all() -> Vec<Self> {
         let mut all = vec![Self::Format, Self::Clippy, Self::Rustdoc];
         all.extend((!python_files().is_empty()).then_some(Self::Python));
-        all.extend([Self::Doctests, Self::Unit]);
+        all.extend([Self::Packaging, Self::Doctests, Self::Unit]);
         all.extend(test_programs().into_iter().map(Self::Program));
         all.extend([Self::Podman, Self::Demo]);
         all
@@ -59,6 +61,7 @@ impl Work {
             Self::Clippy => "clippy",
             Self::Rustdoc => "rustdoc",
             Self::Python => "python",
+            Self::Packaging => "packaging",
             Self::Unit => "unit",
             Self::Doctests => "doctests",
             Self::Program(name) => name,

@@ -144,6 +144,7 @@ fn run_suite(suite: &Work, stage: Option<&Stage>, tally: &mut Tally) -> Result<(
             )
         }
         Work::Python => lint_python(),
+        Work::Packaging => crate::package::lint(),
         Work::Demo => {
             if cfg!(target_os = "linux") {
                 crate::demo::show_native(&debug_binary())?;

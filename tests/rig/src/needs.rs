@@ -83,6 +83,9 @@ pub const TCSH: Need = Debian("tcsh", "tcsh");
 /// `ruff` and `mypy`.
 pub const PYTHON_LINTERS: Need = PyPi(&["ruff==0.17.8", "mypy==2.5.0"]);
 
+/// `cargo-deny` and `actionlint`.
+pub const PACKAGING_LINTERS: Need = Conda(&["cargo-deny=0.19", "actionlint=1.7"]);
+
 /// The official MCP client.
 pub const MCP_CLIENT: Need = PyPi(&["mcp==2.4.1"]);
 

@@ -1,0 +1,133 @@
+//! `cargo xtask package`: installs `sandbox` as its users do, and checks what they get.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use sandbox_rig::{Image, Result, Run, Scratch, cargo, needs, target_dir, workspace_dir};
+
+use crate::stage::Stage;
+use crate::{Words, child, demo};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const IN_EVERY_CRATE: [&str; 3] = ["README.md", "LICENSE-MIT", "LICENSE-APACHE"];
+
+pub fn run(mut words: Words) -> Result<bool> {
+    let (always_private, debug) = (words.flag("--private-engine"), words.flag("--debug"));
+    words.rest(&[])?;
+    if !git(&["status", "--porcelain"])?.is_empty() {
+        return Err("both ways install what is committed, so commit or stash your changes first".into());
+    }
+    let stage = Stage::docker(always_private)?.with_images(&[Image::Debian])?;
+    let installer = Installer { outside: Scratch::new(None)?, debug };
+
+    println!("\n== cargo package");
+    check(&stage, &installer.install_crates()?)?;
+    println!("\n== cargo install --git");
+    check(&stage, &installer.install_commit()?)?;
+    println!("\nBoth programs run outside the checkout, with the guest embedded.");
+    Ok(true)
+}
+
+/// The quick checks, which compile nothing: the `packaging` suite.
+pub fn lint() -> Result<()> {
+    let tool = |name, arguments: &[&str]| {
+        let program = needs::PACKAGING_LINTERS.program(name)?;
+        child::run(Command::new(program).current_dir(workspace_dir()).args(arguments))
+    };
+    let results = [
+        tool("cargo-deny", &["--locked", "check", "--deny=warnings", "licenses", "sources"]),
+        tool("actionlint", &[".github/workflows/release.yml"]),
+        published()?.iter().try_for_each(|name| has_papers(&workspace_dir().join("crates").join(name))),
+    ];
+    results.into_iter().collect()
+}
+
+struct Installer {
+    /// Away from the checkout, so that neither its files nor its cargo settings can help.
+    outside: Scratch,
+    debug: bool,
+}
+
+impl Installer {
+    fn install_commit(&self) -> Result<PathBuf> {
+        let url = format!("file://{}", workspace_dir().display());
+        let mut install = self.cargo_install();
+        install.args(["--git", &url, "--rev", &git(&["rev-parse", "HEAD"])?, "sandbox-cli"]);
+        self.finish(install, "from-git")
+    }
+
+    fn install_crates(&self) -> Result<PathBuf> {
+        let (names, built) = (published()?, target_dir().join("package-check"));
+        let mut package = cargo();
+        package.args(["package", "--locked", "--workspace", "--target-dir"]).arg(&built);
+        // Cargo would pack the tests and tools too, and they depend on crates that are never published.
+        for member in members()?.iter().filter(|member| !names.contains(member)) {
+            package.args(["--exclude", member]);
+        }
+        child::run(package.args(self.debug.then_some("--no-verify")))?;
+
+        let mut install = self.cargo_install();
+        let unpacked = |name: &str| self.outside.work_dir().join(format!("{name}-{VERSION}"));
+        for name in &names {
+            let archive = built.join(format!("package/{name}-{VERSION}.crate"));
+            // With their packed times, the files would look older than an earlier run's build.
+            Command::new("tar").arg("-xmzf").arg(archive).current_dir(self.outside.work_dir()).read()?;
+            has_papers(&unpacked(name))?;
+            if name != "sandbox-cli" {
+                let patch = format!("patch.crates-io.{name}.path='{}'", unpacked(name).display());
+                install.args(["--config", &patch]);
+            }
+        }
+        install.arg("--path").arg(unpacked("sandbox-cli"));
+        self.finish(install, "from-crates")
+    }
+
+    fn cargo_install(&self) -> Command {
+        let mut install = cargo();
+        install.current_dir(self.outside.work_dir()).args(["install", "--locked"]);
+        install.env_remove("SANDBOX_GUEST_PREBUILT").env_remove("SANDBOX_GUEST_TARGET_DIR");
+        if self.debug {
+            let shared = target_dir().join("package-check");
+            install.args(["--debug", "--target-dir"]).arg(&shared);
+            install.env("CARGO_PROFILE_DEV_DEBUG", "false").env("CARGO_INCREMENTAL", "0");
+            install.env("SANDBOX_GUEST_TARGET_DIR", shared.join("guest"));
+        }
+        install
+    }
+
+    fn finish(&self, mut install: Command, name: &str) -> Result<PathBuf> {
+        let root = self.outside.work_dir().join(name);
+        child::run(install.arg("--root").arg(&root))?;
+        Ok(root.join("bin/sandbox"))
+    }
+}
+
+fn check(stage: &Stage, binary: &Path) -> Result<()> {
+    // A build with no guest would otherwise pass, on the plain driver.
+    fs::write(stage.scratch().path().join("config.yaml"), "terminal:\n  driver: guest\n")?;
+    demo::show_offline(stage, binary)?;
+    stage.scratch().command(binary).args(["rm", "--purge"]).read().map(drop)
+}
+
+fn has_papers(folder: &Path) -> Result<()> {
+    match IN_EVERY_CRATE.iter().find(|file| !folder.join(file).is_file()) {
+        Some(file) => Err(format!("{} has no {file}", folder.display()).into()),
+        None => Ok(()),
+    }
+}
+
+/// The crates that are published: each has a folder of its name in `crates`.
+fn published() -> Result<Vec<String>> {
+    let folders = fs::read_dir(workspace_dir().join("crates"))?;
+    folders.map(|folder| Ok(folder?.file_name().to_string_lossy().into_owned())).collect()
+}
+
+fn members() -> Result<Vec<String>> {
+    let tree = cargo().args(["tree", "--locked", "--workspace", "--depth=0"]).read()?;
+    Ok(tree.lines().filter_map(|line| line.split_whitespace().next()).map(str::to_owned).collect())
+}
+
+fn git(arguments: &[&str]) -> Result<String> {
+    Command::new("git").current_dir(workspace_dir()).args(arguments).read()
+}
