@@ -166,6 +166,10 @@ impl Reader<'_> {
             self.skip_name(name);
             return None;
         }
+        if entry.value == Node::Null {
+            self.warnings.push(format!(r#"skipped {name}, which has no value; write "" for an empty one"#));
+            return None;
+        }
         let Some(value) = variable_text(&entry.value).filter(|value| !value.contains('\0')) else {
             self.warnings.push(format!("skipped {name}, whose value is not text, a number or a boolean"));
             return None;

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use sandbox_core::{Command, Error, ErrorKind, Result, is_variable_name, printable};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 const MOST_BYTES: u64 = 1 << 30;
@@ -64,6 +65,12 @@ pub fn read(path: &Path) -> Result<Vec<Task>> {
 fn parse(bytes: &[u8]) -> Result<Vec<Task>, Vec<String>> {
     let widened = from_utf16(bytes);
     let bytes = widened.as_ref().map_or(bytes, String::as_bytes);
+    if bytes.trim_ascii_start().starts_with(b"[") && serde_json::from_slice::<IgnoredAny>(bytes).is_ok() {
+        // Each of its lines would be a fault of its own, and none would name the cause.
+        return Err(vec![
+            "line 1: the file is one JSON array; `jq -c '.[]'` makes JSON Lines of it".to_owned(),
+        ]);
+    }
     let (mut tasks, mut faults, mut first_seen) = (Vec::new(), Vec::new(), HashMap::new());
     for (number, line) in (1..).zip(bytes.split(|&byte| byte == b'\n')) {
         // Files that were joined have a byte order mark on any line.
@@ -168,6 +175,12 @@ mod tests {
                 tasks.iter().map(|task| (task.id.as_str(), task.assignee.as_deref())).collect();
             assert_eq!(read, [("7", None), ("日本", Some("work"))]);
         }
+    }
+
+    #[test]
+    fn an_array_of_tasks_is_one_fault_that_says_how_to_convert_it() {
+        let faults = parse(b"[\n  {\n    \"id\": 1,\n    \"command\": \"x\"\n  }\n]\n").unwrap_err();
+        assert!(matches!(&faults[..], [fault] if fault.contains("jq -c")), "{faults:?}");
     }
 
     #[test]

@@ -57,6 +57,8 @@ impl<'de> Progress<'de> {
         let text = self.source.lines().nth(line.saturating_sub(1)).unwrap_or_default();
         let hint = if text[..text.len() - text.trim_start().len()].contains('\t') {
             "indent with spaces, not tabs"
+        } else if text.starts_with("```") {
+            "remove the Markdown fence around the settings"
         } else if cause.contains("escape") || cause.contains("hexadecimal") {
             "put a value with backslashes in single quotes"
         } else {

@@ -80,6 +80,7 @@ fn broken_yaml_is_an_error_in_any_section() {
         ("web:\n  a: 1\n b: 2\n", 3, "broken"),
         ("terminal:\n  timeout: 1\n\tcwd: /x\n", 3, "spaces, not tabs"),
         ("terminal:\n  ssh_key: \"C:\\Users\"\n", 2, "single quotes"),
+        ("```yaml\nterminal:\n  timeout: 1\n```\n", 1, "Markdown fence"),
         ("terminal: *nowhere\n", 1, "broken"),
         ("a: 1\nterminal:\n  backend:docker\n", 2, "space after the colon"),
         ("- terminal\n", 1, "not a map"),

@@ -111,3 +111,10 @@ fn secrets_are_masked_in_the_report_and_absent_from_debug_output() {
     );
     assert!(scratch.get("docker_env").contains("hunter2"));
 }
+
+#[test]
+fn a_variable_with_no_value_is_skipped_and_one_in_empty_quotes_is_set() {
+    let scratch = Scratch::terminal("docker_env:\n  BARE:\n  QUOTED: \"\"");
+    assert_eq!(Vec::from_iter(scratch.load().spec("t").env), [("QUOTED".to_owned(), String::new())]);
+    assert!(scratch.warnings()[0].contains(r#"skipped BARE, which has no value; write """#));
+}
