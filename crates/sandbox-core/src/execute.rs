@@ -125,6 +125,12 @@ fn notices_of(exit: &Exit, reports: &Reports<'_>) -> Vec<Notice> {
         "the shell's variables and functions are over 16 MiB, so this command's changes to them were not kept",
     );
     note(
+        exit.earlier_state_lost,
+        NoticeKind::Shell,
+        "an earlier command's changes to the shell were not kept: they were over 16 MiB, or its shell was stopped \
+         while it saved them",
+    );
+    note(
         exit.survivors > 0,
         NoticeKind::Survivors,
         "some of the command's processes could not be ended; `sandbox reset` ends everything",

@@ -83,6 +83,7 @@ fn replies() -> Vec<Reply> {
         pids_limit_hit: true,
         memory_limit_hit: true,
         state_too_large: true,
+        earlier_state_lost: false,
     };
     let mut replies = vec![
         Reply::Welcome(Welcome { version: 1, capabilities: vec!["jobs".into()], boot: 2 }),

@@ -25,7 +25,7 @@ __sandbox_save() {
 __sandbox_write() {
     [[ $__sandbox_listed ]] && __sandbox_old=$__sandbox_listed && __sandbox_list
     [[ $__sandbox_listed && $__sandbox_listed == "$__sandbox_old" ]] && __sandbox_same=1
-    builtin unset -v __sandbox_{command,drop_locals,functions,listed,old}
+    builtin unset -v __sandbox_{command,drop_locals,functions,listed,old,trap}
     builtin unset -f exit __sandbox_{report,resume,enter,save,write,options,list}
     builtin printf '%s\0' report status "$__sandbox_meant" report cwd "$PWD" value 1:__sandbox_cwd "$PWD" statements 2:
     builtin declare -p
@@ -90,6 +90,7 @@ exit() {
     builtin exit "${@-$__sandbox_status}"
 }
 
-trap '{ [[ ${__sandbox_saved-} ]] || __sandbox_save; } >/dev/null 2>&1' EXIT
+__sandbox_trap='{ [[ ${__sandbox_saved-} ]] || __sandbox_save; } >/dev/null 2>&1'
+trap "$__sandbox_trap" EXIT
 # Saved functions may need this to be read. The state then sets it as it was.
 shopt -s extglob

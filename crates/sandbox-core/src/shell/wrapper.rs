@@ -11,6 +11,18 @@ const RUN: &str = concat!(
     r#"{ __sandbox_save; } >/dev/null 2>&1; command exit "$__sandbox_status""#,
 );
 
+/// As [`RUN`], but the status goes out first and the outputs are closed, so that the guest can answer
+/// while the state is saved. That is left out where the command's own EXIT trap is yet to run.
+const RUN_IN_BASH: &str = concat!(
+    r#". "$__sandbox_setup" 2>/dev/null; . "$__sandbox_script"; eval "$__sandbox_command"; "#,
+    r#"{ __sandbox_result=$?; builtin set +eux; builtin trap '' XFSZ; builtin trap -p EXIT >|"$__sandbox_setup"; "#,
+    r#"IFS= builtin read -rd '' __sandbox_old <"$__sandbox_setup"; "#,
+    r#"[[ $__sandbox_old == "trap -- '$__sandbox_trap' EXIT"? && $PWD == /* && $PWD -ef . ]] && "#,
+    r#"builtin printf '%s\0' report cwd "$PWD" report done "$__sandbox_result" >>"$__sandbox_dump"; "#,
+    r#"} >/dev/null 2>&1 && command exec >/dev/null 2>&1; "#,
+    r#"{ __sandbox_save "$__sandbox_result"; } >/dev/null 2>&1; command exit "$__sandbox_result""#,
+);
+
 /// With many functions, notes how they stand before the command. See `__sandbox_list`.
 const NOTE_FUNCTIONS: &str = r#"
 [[ -f $__sandbox_setup ]] && \builtin compgen -A function >|"$__sandbox_setup" &&
@@ -23,7 +35,7 @@ case ${BASH_VERSION:+bash} in bash) PS1='\u@\h:\w\$ '; shopt -s checkwinsize cmd
 "#;
 
 pub(super) fn shells(interactive: bool) -> &'static [Shell] {
-    static SCRIPTED: LazyLock<[Shell; 2]> = LazyLock::new(|| both([RUN, NOTE_FUNCTIONS], [RUN, ""]));
+    static SCRIPTED: LazyLock<[Shell; 2]> = LazyLock::new(|| both([RUN_IN_BASH, NOTE_FUNCTIONS], [RUN, ""]));
     static INTERACTIVE: LazyLock<[Shell; 2]> = LazyLock::new(|| {
         both(
             [r#"exec "$BASH" --rcfile "$__sandbox_setup" -i"#, INTERACT],

@@ -41,6 +41,10 @@ pub const BELL: &str = "bell";
 /// Ends the name of each caller's socket in a doorbell folder.
 pub const CALLER_SUFFIX: &str = ".call";
 
+/// Names the [`Report`] in which a shell gives its exit status ahead of its dump. Once it has closed
+/// its outputs too, the guest may send the exit, and holds later runs back until the dump is in.
+pub const DONE: &str = "done";
+
 /// The features that a guest names in its [`Welcome`].
 pub mod capability {
     /// [`Run::job`](super::Run::job) and [`Request::Jobs`](super::Request::Jobs).

@@ -42,6 +42,7 @@ pub struct Welcome {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a field of the protocol")]
 pub struct Exit {
     /// The exit status, or 128 + n after signal n.
     pub status: i32,
@@ -54,6 +55,9 @@ pub struct Exit {
     pub memory_limit_hit: bool,
     /// The dump was too large to keep.
     pub state_too_large: bool,
+    /// The dump of an earlier command of this session failed after its exit had been sent.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub earlier_state_lost: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

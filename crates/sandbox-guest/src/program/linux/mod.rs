@@ -1,11 +1,13 @@
 //! The verbs of the command line.
 
 mod cgroup;
+mod command;
 mod connection;
 mod dial;
 mod doorbell;
 mod files;
 mod fork;
+mod held;
 mod input;
 mod log;
 mod operation;

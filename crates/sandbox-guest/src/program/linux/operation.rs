@@ -2,15 +2,16 @@
 
 use std::time::{Instant, SystemTime};
 
-use sandbox_guest::wire::{self, Channel, Ending, Exit, Failure, Run, StateUse, WINDOW};
+use sandbox_guest::wire::{self, Channel, Ending, Exit, Failure, Run, WINDOW};
 
 use super::cgroup::Limits;
+use super::command::Command;
 use super::dial::{Dial, Progress};
 use super::input::{Input, Sink};
 use super::log::Log;
 use super::output::Source;
 use super::sessions::{Recipe, Sessions};
-use super::shell::{Shell, ShellFiles};
+use super::shell::Shell;
 use super::tree::{End, Tree};
 use super::wait::{WaitList, after_ms, is_past};
 
@@ -21,6 +22,8 @@ pub const KILL_GRACE_MS: u64 = 500;
 /// How long output may trail the shell's exit, as it does through `> >(tee log)`. It is only
 /// waited out when something in the background holds the pipes.
 const TRAILING_MS: u64 = 30;
+/// How long a shell may take over its dump once its exit has been sent.
+const SAVE_LIMIT_MS: u64 = 10_000;
 
 /// Who keeps an operation from being ended and forgotten. A job needs nobody.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,13 +53,6 @@ pub struct Job {
     pub finished_ms: Option<u64>,
 }
 
-/// What is needed to finish a shell's run.
-struct Command {
-    files: ShellFiles,
-    state: StateUse,
-    next: Option<Recipe>,
-}
-
 pub struct Operation {
     /// The host's name for it. One without a name cannot be attached to.
     pub id: Option<String>,
@@ -70,6 +66,7 @@ pub struct Operation {
     dial: Option<Dial>,
     script: Input,
     command: Option<Command>,
+    may_finish_early: bool,
     timeout: Option<Instant>,
     trailing: Option<Instant>,
     ending: Ending,
@@ -90,6 +87,7 @@ impl Operation {
             dial: None,
             script: Input::closed(),
             command: None,
+            may_finish_early: false,
             timeout: None,
             trailing: None,
             ending: Ending::ByItself,
@@ -105,6 +103,7 @@ impl Operation {
         let next = run.prepare_next.then(|| Recipe { shells: run.shells, load: run.state.load.clone() });
         Self {
             id: Some(run.id),
+            may_finish_early: run.job.is_none() && !terminal,
             job: run.job.map(|description| Job {
                 description,
                 terminal,
@@ -148,7 +147,12 @@ impl Operation {
 
     /// Whether no process of its own needs watching.
     pub fn is_over(&self) -> bool {
-        self.tree.is_none() || self.failure.is_some() || self.exit().is_some()
+        self.tree.is_none() || self.failure.is_some() || (self.exit().is_some() && !self.is_saving())
+    }
+
+    /// Whether its exit is known while its shell still writes the dump.
+    pub fn is_saving(&self) -> bool {
+        self.exit.is_some() && self.command.is_some()
     }
 
     pub fn describe_job(&self) -> Option<wire::Job> {
@@ -170,7 +174,7 @@ impl Operation {
     pub fn kill(&mut self, ending: Ending, grace_ms: u64) {
         let Some(tree) = &mut self.tree else { return };
         tree.wait_until_started();
-        if tree.end.is_none() && self.ending == Ending::ByItself {
+        if tree.end.is_none() && self.exit.is_none() && self.ending == Ending::ByItself {
             self.ending = ending;
         }
         // What a finished command left in the background is meant to live on; a job's is the job.
@@ -230,6 +234,9 @@ impl Operation {
         if matches!(self.holder, Holder::Awaited(deadline) if is_past(Some(deadline))) {
             self.let_go();
         }
+        if self.is_saving() {
+            return self.finish_saving(sessions);
+        }
         if self.timeout.take_if(|deadline| is_past(Some(*deadline))).is_some() {
             self.kill(Ending::TimedOut, KILL_GRACE_MS);
         }
@@ -249,7 +256,10 @@ impl Operation {
         if self.exit.is_some() {
             self.sources.retain(|source| !source.at_end);
         }
-        let Some(end) = tree.end.filter(|_| self.exit.is_none() && !tree.is_being_killed()) else { return };
+        if self.exit.is_some() || tree.is_being_killed() {
+            return;
+        }
+        let Some(end) = tree.end else { return self.finish_early(sessions, limits) };
         self.timeout = None;
         if self.trailing.is_none() {
             self.trailing = Some(after_ms(TRAILING_MS));
@@ -320,24 +330,10 @@ impl Operation {
             End::Signalled(signal) => exit.status = 128 + signal,
             End::NotStarted(number) => self.failure = Some(std::io::Error::from_raw_os_error(number).into()),
         }
+        self.add_news(&mut exit, sessions, limits);
         if let Some(mut command) = self.command.take() {
-            let dump = command.files.read_dump();
-            exit.state_too_large = dump.is_none();
-            let dump = dump.unwrap_or_default();
-            exit.reports = dump.reports;
-            command.state.ignore.extend(dump.same);
-            let by_itself = matches!(end, End::Exited(_)) && self.ending == Ending::ByItself;
-            if let (Some(name), Some(state), true) = (&command.state.save, &dump.state, by_itself) {
-                sessions.commit(name, command.files.loaded, state, &command.state.ignore);
-            }
-            if let (Some(recipe), None) = (command.next, &self.failure) {
-                sessions.want_spare(recipe);
-            }
-            // A job's end may never be looked at, and must not use up the news.
-            if self.job.is_none() {
-                exit.pids_limit_hit = limits.pids.has_risen();
-                exit.memory_limit_hit = limits.memory.has_risen();
-            }
+            command.next.take_if(|_| self.failure.is_some());
+            command.conclude(matches!(end, End::Exited(_)) && self.ending == Ending::ByItself, &mut exit, sessions);
         }
         if let Some(tree) = &mut self.tree {
             exit.survivors = tree.survivors;
@@ -346,6 +342,44 @@ impl Operation {
                 None => tree.release(),
             }
         }
+        self.end_with(exit);
+    }
+
+    /// Writing the dump and exiting take a shell longer than a short command does, so nobody waits for that.
+    fn finish_early(&mut self, sessions: &mut Sessions, limits: &mut Limits) {
+        if self.ending == Ending::ByItself
+            && self.sources.iter().all(|source| source.at_end)
+            && std::mem::take(&mut self.may_finish_early)
+            && let Some(mut exit) = self.command.as_ref().and_then(Command::announced_exit)
+        {
+            self.add_news(&mut exit, sessions, limits);
+            self.end_with(exit);
+            self.timeout = Some(after_ms(SAVE_LIMIT_MS));
+        }
+    }
+
+    fn finish_saving(&mut self, sessions: &mut Sessions) {
+        let Some(tree) = self.tree.as_mut().filter(|tree| tree.end.is_some() || is_past(self.timeout)) else {
+            return;
+        };
+        tree.kill_shell();
+        tree.release();
+        self.timeout = None;
+        if let Some(command) = self.command.take() {
+            command.conclude_late(matches!(tree.end, Some(End::Exited(_))), sessions);
+        }
+    }
+
+    /// A job's end may never be looked at, and must not use up the news.
+    fn add_news(&self, exit: &mut Exit, sessions: &mut Sessions, limits: &mut Limits) {
+        if let (Some(command), None) = (&self.command, &self.job) {
+            exit.pids_limit_hit = limits.pids.has_risen();
+            exit.memory_limit_hit = limits.memory.has_risen();
+            exit.earlier_state_lost = command.state.save.as_ref().is_some_and(|name| sessions.take_loss(name));
+        }
+    }
+
+    fn end_with(&mut self, exit: Exit) {
         self.input.close();
         self.script.close();
         self.trailing = None;

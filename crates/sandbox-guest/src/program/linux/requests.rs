@@ -7,6 +7,7 @@ use sandbox_guest::wire::{
 };
 
 use super::dial::Dial;
+use super::held::Incoming;
 use super::operation::{Holder, Operation};
 use super::processes::Table;
 use super::server::{STOP_GRACE_MS, Server};
@@ -19,8 +20,8 @@ const MOST_BARRED: usize = 1024;
 const MOST_DESCRIPTION: usize = 1024;
 
 /// One stream of one connection.
-#[derive(Clone, Copy)]
-struct Address {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Address {
     connection: u64,
     number: u32,
 }
@@ -39,7 +40,7 @@ impl Server {
         let outcome = loop {
             match Frame::take(&mut rest, MOST_FROM_HOST) {
                 Ok(Some(frame)) if self.connections.contains_key(&key) => {
-                    self.dispatch(Address { connection: key, number: frame.stream }, &frame.payload);
+                    self.admit(Address { connection: key, number: frame.stream }, &frame.payload);
                 }
                 other => break other.map(drop),
             }
@@ -51,25 +52,58 @@ impl Server {
         }
     }
 
-    fn dispatch(&mut self, address: Address, payload: &Payload<'_>) {
-        let answer = match *payload {
-            Payload::Data(_, bytes) => {
-                if let Some((stream, operation)) = self.stream(address) {
-                    stream.took_input(bytes.len());
-                    operation.input.push(bytes);
-                }
-                return;
+    fn admit(&mut self, address: Address, payload: &Payload<'_>) {
+        let incoming = match *payload {
+            Payload::Data(_, bytes) => Incoming::Data(bytes),
+            Payload::Message(bytes) => {
+                let Ok(request) = wire::decode(bytes) else {
+                    let failure = Failure::new(FailureKind::Unsupported, "this guest does not know that request");
+                    return self.reply(address, &Reply::Failed(failure));
+                };
+                Incoming::Request(request)
             }
-            Payload::Message(bytes) => match wire::decode(bytes) {
-                Ok(request) => self.answer(address, request),
-                Err(_) => {
-                    Err(Failure::new(FailureKind::Unsupported, "this guest does not know that request"))
-                }
-            },
         };
-        let reply = answer.unwrap_or_else(|failure| Some(Reply::Failed(failure)));
-        if let (Some(reply), Some(connection)) = (reply, self.connections.get_mut(&address.connection)) {
-            connection.outbox.reply(address.number, &reply);
+        let is_saving = || self.operations.values().any(Operation::is_saving);
+        if let Some(incoming) = self.held.hold(address, incoming, is_saving) {
+            self.dispatch(address, incoming);
+        }
+    }
+
+    /// Takes up the held requests once no shell is saving, and says whether there were any.
+    pub fn release_held(&mut self) -> bool {
+        if self.operations.values().any(Operation::is_saving) {
+            return false;
+        }
+        let held = self.held.take();
+        let has_any = !held.is_empty();
+        for (address, incoming) in held {
+            // What a client asked for before it left never runs.
+            if self.connections.contains_key(&address.connection) {
+                self.dispatch(address, incoming);
+            }
+        }
+        has_any
+    }
+
+    fn dispatch(&mut self, address: Address, incoming: Incoming<impl AsRef<[u8]>>) {
+        match incoming {
+            Incoming::Data(bytes) => {
+                if let Some((stream, operation)) = self.stream(address) {
+                    stream.took_input(bytes.as_ref().len());
+                    operation.input.push(bytes.as_ref());
+                }
+            }
+            Incoming::Request(request) => match self.answer(address, request) {
+                Ok(None) => {}
+                Ok(Some(reply)) => self.reply(address, &reply),
+                Err(failure) => self.reply(address, &Reply::Failed(failure)),
+            },
+        }
+    }
+
+    fn reply(&mut self, address: Address, reply: &Reply) {
+        if let Some(connection) = self.connections.get_mut(&address.connection) {
+            connection.outbox.reply(address.number, reply);
         }
     }
 

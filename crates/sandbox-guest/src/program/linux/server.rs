@@ -12,6 +12,7 @@ use sandbox_guest::wire::{self, MOST_DATA, Welcome, capability};
 use super::cgroup::Limits;
 use super::connection::Connection;
 use super::doorbell::Doorbell;
+use super::held::Held;
 use super::operation::{self, Holder, Operation};
 use super::options::Options;
 use super::output::Source;
@@ -46,6 +47,7 @@ pub struct Server {
     pub connections: BTreeMap<u64, Connection>,
     pub operations: BTreeMap<u64, Operation>,
     pub sessions: Sessions,
+    pub held: Held,
     /// Ids that a host was told are unknown. Their runs may yet arrive over a broken link, after
     /// the host has sent them again.
     pub barred: VecDeque<String>,
@@ -77,6 +79,7 @@ pub fn serve(listener: Listener, options: &Options) -> io::Result<()> {
         connections: BTreeMap::new(),
         operations: BTreeMap::new(),
         sessions: Sessions::default(),
+        held: Held::default(),
         barred: VecDeque::new(),
         last_work: Instant::now(),
         own_cgroup: options.own_cgroup,
@@ -109,6 +112,9 @@ impl Server {
             }
             self.drop_broken_connections();
             self.advance_operations(&mut scratch);
+            if self.release_held() {
+                self.advance_operations(&mut scratch);
+            }
             self.send();
             if self.shutdown_ends.is_some() {
                 self.sessions.drop_spare();

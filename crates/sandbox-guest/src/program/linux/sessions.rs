@@ -1,6 +1,6 @@
 //! The state of each shell session, and one shell started ahead of its command.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -20,6 +20,8 @@ const BURST: Duration = Duration::from_millis(1);
 #[derive(Default)]
 pub struct Sessions {
     states: BTreeMap<String, Rc<State>>,
+    /// The sessions that have lost changes, and whose clients have yet to hear of it.
+    losses: BTreeSet<String>,
     spare: Option<Spare>,
     wanted: Option<Recipe>,
     last_wanted: Option<Instant>,
@@ -63,7 +65,7 @@ impl Sessions {
         if on_pipes && same_state && its_shells == shells && shell.tree.is_unharmed() {
             return Some(shell);
         }
-        shell.tree.kill_unused();
+        shell.tree.kill_shell();
         None
     }
 
@@ -75,6 +77,14 @@ impl Sessions {
         if !changes.is_empty() {
             Rc::make_mut(session).apply(&changes);
         }
+    }
+
+    pub fn note_loss(&mut self, name: &str) {
+        self.losses.insert(name.to_owned());
+    }
+
+    pub fn take_loss(&mut self, name: &str) -> bool {
+        self.losses.remove(name)
     }
 
     /// Asks for a spare, which [`Sessions::advance`] starts after the reply has gone out.
@@ -110,7 +120,7 @@ impl Sessions {
     pub fn drop_spare(&mut self) {
         self.wanted = None;
         if let Some(mut spare) = self.spare.take() {
-            spare.shell.tree.kill_unused();
+            spare.shell.tree.kill_shell();
         }
     }
 

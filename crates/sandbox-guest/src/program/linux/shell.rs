@@ -92,6 +92,13 @@ impl ShellFiles {
         let mut bytes = vec![0; usize::try_from(size).ok().filter(|_| size <= MOST_STATE)?];
         Some(self.dump.read_exact_at(&mut bytes, 0).map(|()| Dump::parse(&bytes)).unwrap_or_default())
     }
+
+    /// Enough for the reports that come before the state.
+    pub fn read_start_of_dump(&self) -> Dump {
+        let mut bytes = [0; 2048];
+        let count = self.dump.read_at(&mut bytes, 0).unwrap_or(0);
+        Dump::parse(&bytes[..count])
+    }
 }
 
 /// Gives `start` three pipes for a child's standard streams, and keeps the other ends.

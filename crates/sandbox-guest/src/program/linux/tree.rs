@@ -140,8 +140,8 @@ impl Tree {
         }
     }
 
-    /// Kills a shell that never got a command, and so has no children.
-    pub fn kill_unused(&mut self) {
+    /// Kills the shell, and none of its children.
+    pub fn kill_shell(&mut self) {
         self.wait_until_started();
         if let (Some(shell), None) = (self.shell, self.end) {
             processes::signal(shell, Signal::KILL);
