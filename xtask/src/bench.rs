@@ -24,6 +24,11 @@ pub fn run(mut words: Words) -> Result<bool> {
     // A private engine has no way out, so the peers are fetched before going in.
     child::run(Command::new(&program).arg("--install").args(&chosen))?;
     let stage = Stage::docker(always_private)?.with_images(&[Image::Debian])?;
-    child::run(stage.command(program).args(quick.then_some("--quick")).args(chosen))?;
-    Ok(true)
+    let mut all_ran = true;
+    // A process each, so that what one group has allocated is not in another's figures.
+    for group in groups.lines().filter(|&group| chosen.is_empty() || chosen.iter().any(|name| name == group))
+    {
+        all_ran &= child::run(stage.command(&program).args(quick.then_some("--quick")).arg(group)).is_ok();
+    }
+    Ok(all_ran)
 }

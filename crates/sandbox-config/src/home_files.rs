@@ -18,6 +18,9 @@ const CACHES: [(&str, &str); 5] = [
     ("cache/videos", "video_cache"),
     ("cache/screenshots", "browser_screenshots"),
 ];
+/// Hermes Agent's tools also send the model to these.
+const HERMES_CACHES: [(&str, &str); 2] =
+    [("cache/web", "web_cache"), ("cache/delegation", "delegation_cache")];
 
 pub(crate) fn list(layers: &Layers, home: &Home, host: &Host, warnings: &mut Vec<Notice>) -> Vec<HomeFile> {
     let mut files: Vec<HomeFile> = Vec::new();
@@ -39,7 +42,7 @@ pub(crate) fn list(layers: &Layers, home: &Home, host: &Host, warnings: &mut Vec
     for (index, folder) in external.into_iter().enumerate() {
         files.push(HomeFile::new(HomeFileKind::Skills, folder, format!("external_skills/{index}")));
     }
-    for (cache, older) in CACHES {
+    for (cache, older) in CACHES.into_iter().chain(HERMES_CACHES.into_iter().filter(|_| home.is_hermes())) {
         let in_use =
             || fs::read_dir(home.path().join(older)).is_ok_and(|mut entries| entries.next().is_some());
         let source = if home.is_hermes() && in_use() { older } else { cache };

@@ -5,14 +5,14 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use sandbox_rig::{Engine, Image, Result, Run, Scratch};
+use sandbox_rig::{Engine, Image, Result, Run, Scratch, workspace_dir};
 
 pub struct Bench {
     pub scratch: Scratch,
     pub engine: Engine,
     /// The Debian image, which the home's settings name.
     pub image: String,
-    binary: PathBuf,
+    pub binary: PathBuf,
     quick: bool,
 }
 
@@ -27,6 +27,14 @@ impl Bench {
     /// `full`, or in a quick run the least that still tries everything.
     pub fn size<T>(&self, full: T, quick: T) -> T {
         if self.quick { quick } else { full }
+    }
+
+    /// Writes a file under `docs`, unless the run is a quick one.
+    pub fn publish(&self, name: &str, content: &str) -> Result<()> {
+        if !self.quick {
+            fs::write(workspace_dir().join("docs").join(name), content)?;
+        }
+        Ok(())
     }
 
     /// The `sandbox` program.

@@ -1,17 +1,21 @@
 """Runs `true` through a peer for each line of input, and prints the seconds that it took."""
 
 import asyncio
+import importlib
 import os
 import sys
 import time
 from collections.abc import Callable
 
 
-def hermes(image: str) -> Callable[[], int]:
-    from tools.environments.docker import DockerEnvironment
-
+def hermes(task: str, image: str) -> Callable[[], int]:
+    module = importlib.import_module(
+        "sandbox_hermes.environment" if task == "plugin" else "tools.environments.docker"
+    )
     # With no disk limit, it pulls no image to probe for one.
-    environment = DockerEnvironment(image, cpu=1, memory=5120, persistent_filesystem=True, task_id="hermes")
+    environment = module.DockerEnvironment(
+        image, cpu=1, memory=5120, persistent_filesystem=True, task_id=task
+    )
     return lambda: int(environment.execute("true")["returncode"])
 
 
@@ -28,7 +32,7 @@ def main(peer: str, image: str) -> None:
     # What a peer prints must not be taken for an answer.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    run = hermes(image) if peer == "hermes" else swe_rex()
+    run = swe_rex() if peer == "swe-rex" else hermes(peer, image)
     for _ in sys.stdin:
         start = time.perf_counter()
         status = run()

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Stdio};
 use std::time::Duration;
 
-use sandbox_rig::{Need, Result, needs};
+use sandbox_rig::{Need, Result, needs, workspace_dir};
 
 use crate::bench::Bench;
 
@@ -19,6 +19,11 @@ impl Peer {
         Self::start(bench, needs::HERMES, "hermes")
     }
 
+    /// The same, with the plugin in its place.
+    pub fn hermes_with_plugin(bench: &Bench) -> Result<Self> {
+        Self::start(bench, needs::HERMES, "plugin")
+    }
+
     /// A shell session of SWE-ReX, in its own process and with no container: its quickest way.
     pub fn swe_rex(bench: &Bench) -> Result<Self> {
         Self::start(bench, needs::SWE_REX, "swe-rex")
@@ -28,7 +33,9 @@ impl Peer {
         let mut python = bench.scratch.command(need.program("python")?);
         python
             .args(["-c", include_str!("peer.py"), name, &bench.image])
-            .env("HERMES_HOME", bench.scratch.path());
+            .env("HERMES_HOME", bench.scratch.path())
+            .env("PYTHONPATH", workspace_dir().join("integrations/hermes/src"))
+            .env("SANDBOX_BINARY", &bench.binary);
         let mut child = python.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let answers = BufReader::new(child.stdout.take().ok_or("the peer has no output")?);
         let mut peer = Self { child, answers };

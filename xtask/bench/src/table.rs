@@ -68,7 +68,7 @@ impl Row {
     }
 }
 
-fn show_time(time: Duration) -> String {
+pub fn show_time(time: Duration) -> String {
     match time.as_secs_f64() * 1e3 {
         ms @ ..10.0 => format!("{ms:.2} ms"),
         ms @ ..100.0 => format!("{ms:.1} ms"),

@@ -78,7 +78,7 @@ fn an_older_hermes_cache_is_used_if_it_holds_anything() {
     scratch.folder("home/audio_cache");
     let home = scratch.text("home");
     let caches = files(&scratch.with("HERMES_HOME", &home), HomeFileKind::Cache);
-    assert_eq!(caches.len(), 5);
+    assert_eq!(caches[5..], ["@/home/cache/web cache/web", "@/home/cache/delegation cache/delegation"]);
     assert_eq!(caches[1..3], ["@/home/image_cache cache/images", "@/home/cache/audio cache/audio"]);
 }
 

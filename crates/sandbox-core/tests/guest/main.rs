@@ -7,3 +7,4 @@ mod lifecycle;
 mod misbehaving;
 mod pool;
 mod registry;
+mod saving;

@@ -6,6 +6,7 @@ use sandbox_rig::{Result, find_program, needs};
 
 use super::Group;
 use crate::bench::Bench;
+use crate::chart::{self, Bar};
 use crate::library::Library;
 use crate::peer::Peer;
 use crate::process;
@@ -19,8 +20,9 @@ pub const GROUP: Group = Group {
     method: "\
 Each runs `true`, with shell state kept. An agent pauses between commands, so the rows with a gap wait
 20 ms before each run, untimed, on both sides. Hermes Agent 0.19.0 is `DockerEnvironment.execute` on the
-same image. SWE-ReX 1.4.0 is a shell session in its own process, with no container. `bash -c true` runs
-on the host. `docker exec` enters the sandbox's own container, and starts no shell.",
+same image, and the plugin's row is the same call. SWE-ReX 1.4.0 is a shell session in its own process,
+with no container. `bash -c true` runs on the host. `docker exec` enters the sandbox's own container, and
+starts no shell.",
     needs: &[needs::HERMES, needs::SWE_REX],
     run,
 };
@@ -33,6 +35,7 @@ fn run(bench: &Bench) -> Result<Vec<Row>> {
     loaded.execute(&shell_functions(200_000))?;
     loaded.execute("declare -F tool_0")?;
     let (mut hermes, mut swe_rex) = (Peer::hermes(bench)?, Peer::swe_rex(bench)?);
+    let mut plugin = Peer::hermes_with_plugin(bench)?;
     let bash = find_program("bash").ok_or("this machine has no bash")?;
     let time_bash = || process::time(bench.scratch.command(&bash).args(["-c", "true"]));
     let time_true = |library: &Library| time(|| library.execute("true"));
@@ -47,15 +50,29 @@ fn run(bench: &Bench) -> Result<Vec<Row>> {
             (many, &mut || time_bash()),
         ],
     )?;
-    let [ours_after_gap, loaded_after_gap, hermes_after_gap, bare_after_gap] = race(
+    let [ours_after_gap, loaded_after_gap, hermes_after_gap, bare_after_gap, plugin_after_gap] = race(
         rounds,
         [
             (many / 2, &mut || after_gap(|| time_true(&empty))),
             (many / 2, &mut || after_gap(|| time_true(&loaded))),
             (few, &mut || after_gap(|| hermes.time_true())),
             (many / 2, &mut || after_gap(time_bash)),
+            (many / 2, &mut || after_gap(|| plugin.time_true())),
         ],
     )?;
+    let [program, docker] = program_and_docker(bench)?;
+    let bar = |label, time, is_ours| Bar { label, time, is_ours };
+    let mut bars = [
+        bar("sandbox, as a library", ours_after_gap, true),
+        bar("bash -c, with no sandbox", bare_after_gap, false),
+        bar("sandbox exec", program, true),
+        bar("Hermes Agent with the plugin", plugin_after_gap, true),
+        bar("docker exec", docker, false),
+        bar("SWE-ReX, with no container", swe_rex_time, false),
+        bar(HERMES, hermes_after_gap, false),
+    ];
+    bench.publish("speed.svg", &chart::render("Median time of one warm command", &mut bars))?;
+
     let (gap, no_gap) = ("library, after a gap", "library, back to back");
     let functions = "library, after a gap, with 200 KB of shell functions";
     Ok(vec![
@@ -65,22 +82,35 @@ fn run(bench: &Bench) -> Result<Vec<Row>> {
         Row::times(no_gap, ours, ("SWE-ReX", swe_rex_time), &[]),
         Row::times(no_gap, ours, (BASH, bare), &[AtMostTimes(2.0)]),
         Row::times(functions, loaded_after_gap, ("with none", ours_after_gap), &[AtMostTimes(3.0)]),
-        whole_process(bench)?,
+        program_row([program, docker]),
+        Row::times(
+            "the Hermes plugin, after a gap",
+            plugin_after_gap,
+            (HERMES, hermes_after_gap),
+            &[TimesFaster(10.0)],
+        ),
     ])
 }
 
 /// `sandbox exec true` beside `docker exec`.
 pub fn whole_process(bench: &Bench) -> Result<Row> {
+    program_and_docker(bench).map(program_row)
+}
+
+fn program_and_docker(bench: &Bench) -> Result<[Duration; 2]> {
     let container = bench.container()?;
-    let [ours, theirs] = race(
+    race(
         bench.size(10, 1),
         [
             (bench.size(20, 3), &mut || process::time(&mut bench.sandbox(["exec", "true"]))),
             (bench.size(5, 1), &mut || process::time(&mut bench.docker(["exec", &container, "true"]))),
         ],
-    )?;
+    )
+}
+
+fn program_row([ours, theirs]: [Duration; 2]) -> Row {
     let targets = [TimesFaster(10.0), TimesFaster(15.0)];
-    Ok(Row::times("`sandbox exec true`, whole process", ours, ("`docker exec`", theirs), &targets))
+    Row::times("`sandbox exec true`, whole process", ours, ("`docker exec`", theirs), &targets)
 }
 
 fn after_gap(work: impl FnOnce() -> Result<Duration>) -> Result<Duration> {

@@ -32,8 +32,9 @@ const AT_ONCE: usize = 8;
 fn run(bench: &Bench) -> Result<Vec<Row>> {
     let options = open::same_options(bench)?;
     let runtime = Builder::new_current_thread().enable_all().build()?;
-    let mut rows = vec![from_a_pool(bench, &runtime, &options)?, batch(bench, &options)?];
-    rows.extend(runtime.block_on(many(bench))?);
+    // First, while the process has no freed memory in which growth could hide.
+    let mut rows = runtime.block_on(many(bench))?;
+    rows.extend([from_a_pool(bench, &runtime, &options)?, batch(bench, &options)?]);
     Ok(rows)
 }
 

@@ -333,7 +333,11 @@ impl Operation {
         self.add_news(&mut exit, sessions, limits);
         if let Some(mut command) = self.command.take() {
             command.next.take_if(|_| self.failure.is_some());
-            command.conclude(matches!(end, End::Exited(_)) && self.ending == Ending::ByItself, &mut exit, sessions);
+            command.conclude(
+                matches!(end, End::Exited(_)) && self.ending == Ending::ByItself,
+                &mut exit,
+                sessions,
+            );
         }
         if let Some(tree) = &mut self.tree {
             exit.survivors = tree.survivors;
@@ -375,7 +379,8 @@ impl Operation {
         if let (Some(command), None) = (&self.command, &self.job) {
             exit.pids_limit_hit = limits.pids.has_risen();
             exit.memory_limit_hit = limits.memory.has_risen();
-            exit.earlier_state_lost = command.state.save.as_ref().is_some_and(|name| sessions.take_loss(name));
+            exit.earlier_state_lost =
+                command.state.save.as_ref().is_some_and(|name| sessions.take_loss(name));
         }
     }
 

@@ -57,7 +57,8 @@ impl Server {
             Payload::Data(_, bytes) => Incoming::Data(bytes),
             Payload::Message(bytes) => {
                 let Ok(request) = wire::decode(bytes) else {
-                    let failure = Failure::new(FailureKind::Unsupported, "this guest does not know that request");
+                    let failure =
+                        Failure::new(FailureKind::Unsupported, "this guest does not know that request");
                     return self.reply(address, &Reply::Failed(failure));
                 };
                 Incoming::Request(request)
