@@ -60,6 +60,9 @@ fn run(bench: &Bench) -> Result<Vec<Row>> {
             (many / 2, &mut || after_gap(|| plugin.time_true())),
         ],
     )?;
+    let after_pause = |library| after(Duration::from_millis(200), || time_true(library));
+    let [loaded_after_pause, ours_after_pause] =
+        race(rounds, [(few, &mut || after_pause(&loaded)), (few, &mut || after_pause(&empty))])?;
     let [program, docker] = program_and_docker(bench)?;
     let bar = |label, time, is_ours| Bar { label, time, is_ours };
     let mut bars = [
@@ -82,6 +85,7 @@ fn run(bench: &Bench) -> Result<Vec<Row>> {
         Row::times(no_gap, ours, ("SWE-ReX", swe_rex_time), &[]),
         Row::times(no_gap, ours, (BASH, bare), &[AtMostTimes(2.0)]),
         Row::times(functions, loaded_after_gap, ("with none", ours_after_gap), &[AtMostTimes(3.0)]),
+        Row::times("the same, after 200 ms", loaded_after_pause, ("with none", ours_after_pause), &[]),
         program_row([program, docker]),
         Row::times(
             "the Hermes plugin, after a gap",
@@ -114,7 +118,11 @@ fn program_row([ours, theirs]: [Duration; 2]) -> Row {
 }
 
 fn after_gap(work: impl FnOnce() -> Result<Duration>) -> Result<Duration> {
-    thread::sleep(Duration::from_millis(20));
+    after(Duration::from_millis(20), work)
+}
+
+fn after(pause: Duration, work: impl FnOnce() -> Result<Duration>) -> Result<Duration> {
+    thread::sleep(pause);
     work()
 }
 

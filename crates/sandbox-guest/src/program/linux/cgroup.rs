@@ -26,6 +26,30 @@ impl Limits {
     }
 }
 
+/// Whether the kernel has had to stall the sandbox for using up its share of processor time.
+#[derive(Default)]
+pub struct Quota {
+    stalls: Counter,
+    is_used_up: bool,
+}
+
+impl Quota {
+    pub fn watch() -> Self {
+        Self { stalls: Counter::open(["cpu.stat", "cpu/cpu.stat"], "nr_throttled "), is_used_up: false }
+    }
+
+    /// At any time since [`Quota::forget`].
+    pub fn is_used_up(&mut self) -> bool {
+        self.is_used_up = self.is_used_up || self.stalls.has_risen();
+        self.is_used_up
+    }
+
+    pub fn forget(&mut self) {
+        self.stalls.has_risen();
+        self.is_used_up = false;
+    }
+}
+
 impl Counter {
     fn open(paths: [&str; 2], field: &'static str) -> Self {
         let file = paths.iter().find_map(|path| File::open(format!("/sys/fs/cgroup/{path}")).ok());

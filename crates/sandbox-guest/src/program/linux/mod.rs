@@ -9,6 +9,7 @@ mod files;
 mod fork;
 mod held;
 mod input;
+mod launch;
 mod log;
 mod operation;
 mod options;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, WaitOptions};
 use sandbox_guest::wire::{self, MOST_DATA, Welcome, capability};
 
-use super::cgroup::Limits;
+use super::cgroup::{Limits, Quota};
 use super::connection::Connection;
 use super::doorbell::Doorbell;
 use super::held::Held;
@@ -78,7 +78,7 @@ pub fn serve(listener: Listener, options: &Options) -> io::Result<()> {
     let server = Server {
         connections: BTreeMap::new(),
         operations: BTreeMap::new(),
-        sessions: Sessions::default(),
+        sessions: Sessions::new(if options.own_cgroup { Quota::watch() } else { Quota::default() }),
         held: Held::default(),
         barred: VecDeque::new(),
         last_work: Instant::now(),

@@ -8,6 +8,7 @@ use rustix::process::{Pid, WaitStatus};
 use sandbox_guest::state::State;
 use sandbox_guest::wire::{self, Failure, FailureKind, Run};
 
+use super::cgroup::Quota;
 use super::shell::Shell;
 use super::wait::{after_ms, is_past};
 
@@ -16,6 +17,8 @@ use super::wait::{after_ms, is_past};
 const SPARE_LINGER_MS: u64 = 500;
 /// A command that comes this soon after the last one's end is part of a burst.
 const BURST: Duration = Duration::from_millis(1);
+/// The kernel renews a quota of processor time this often.
+const QUOTA_PERIOD: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Sessions {
@@ -25,6 +28,7 @@ pub struct Sessions {
     spare: Option<Spare>,
     wanted: Option<Recipe>,
     last_wanted: Option<Instant>,
+    quota: Quota,
 }
 
 /// Says what shell a command needs.
@@ -40,15 +44,23 @@ struct Spare {
 }
 
 impl Sessions {
+    pub fn new(quota: Quota) -> Self {
+        Self { quota, ..Self::default() }
+    }
+
     /// A shell in the state that `run` names: the spare where it fits, else a new one.
     pub fn shell_for(&mut self, run: &Run) -> Result<Shell, Failure> {
         let state = self.load(&run.state.load)?;
         let spare = self.take_spare(&run.shells, state.as_ref(), run.terminal.is_none());
-        // In a burst there is no pause in which to start the next shell, so it starts beside this
-        // command, on the bet that the state stays as it is.
-        if run.prepare_next && self.last_wanted.is_some_and(|wanted| wanted.elapsed() < BURST) {
-            self.wanted = Some(Recipe { shells: run.shells.clone(), load: run.state.load.clone() });
+        let pause = self.last_wanted.map_or(Duration::MAX, |wanted| wanted.elapsed());
+        if pause > QUOTA_PERIOD {
+            self.quota.forget();
         }
+        // In a burst there is no pause in which to start the next shell, so it starts beside this
+        // command, on the bet that the state stays as it is. Once the sandbox's quota sets the pace,
+        // using two processors gains nothing, and is paid for in stalls of tens of milliseconds.
+        let overlaps = run.prepare_next && pause < BURST && !self.quota.is_used_up();
+        self.wanted = overlaps.then(|| Recipe { shells: run.shells.clone(), load: run.state.load.clone() });
         spare.map_or_else(|| Shell::start(&run.shells, state, run.terminal), Ok)
     }
 

@@ -3,14 +3,13 @@
 //! The shell opens its three files through `/proc/<guest>/fd`, so a command inherits no descriptor
 //! of the guest's, and can use any number for its own.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
 use std::rc::Rc;
 
 use rustix::fs::{Access, MemfdFlags, Mode, OFlags};
@@ -21,6 +20,7 @@ use sandbox_guest::state::{Dump, State, is_variable_name};
 use sandbox_guest::wire::{self, Channel, Failure, FailureKind, TerminalSize, shell_file};
 
 use super::input::{Input, Sink};
+use super::launch::Program;
 use super::output::Source;
 use super::tree::Tree;
 
@@ -50,18 +50,19 @@ impl Shell {
         loaded: Option<Rc<State>>,
         terminal: Option<TerminalSize>,
     ) -> Result<Self, Failure> {
-        let (choice, mut command) = choices
+        let (choice, program) = choices
             .iter()
-            .find_map(|choice| Some((choice, command_for(&choice.argv)?)))
+            .find_map(|choice| Some((choice, find_program(choice.argv.first()?)?)))
             .ok_or_else(|| Failure::new(FailureKind::NoShell, "no shell is on the PATH"))?;
         let mut text = choice.prelude.clone().into_bytes();
+        let mut variables: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
         if let Some(state) = &loaded {
             // With no SHELL, bash stops to look its user up.
             text.extend_from_slice(b"unset SHELL\n");
             state.restore(&mut text);
             // The state sets every variable that a shell can name, and leaves out the unset ones.
-            command.env_clear().envs(std::env::vars_os().filter(|(name, _)| only_passes_through(name)));
-            command.env("SHELL", "/bin/sh");
+            variables.retain(|name, _| only_passes_through(name));
+            variables.insert("SHELL".into(), "/bin/sh".into());
         }
         text.extend_from_slice(choice.postlude.as_bytes());
         let start = || {
@@ -70,13 +71,13 @@ impl Shell {
             let (script_reader, script) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
             rustix::io::ioctl_fionbio(&script, true)?;
             let path = |file: &dyn AsRawFd| format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
-            command
-                .env(shell_file::SETUP, path(&setup))
-                .env(shell_file::SCRIPT, path(&script_reader))
-                .env(shell_file::DUMP, path(&dump));
+            variables.insert(shell_file::SETUP.into(), path(&setup).into());
+            variables.insert(shell_file::SCRIPT.into(), path(&script_reader).into());
+            variables.insert(shell_file::DUMP.into(), path(&dump).into());
+            let program = Program::new(program.as_os_str(), &choice.argv, variables.into_iter())?;
             let (tree, input, sources) = match terminal {
-                Some(size) => on_terminal(command, size)?,
-                None => on_pipes(|stdio| Tree::start(command, stdio, false))?,
+                Some(size) => on_terminal(&program, size)?,
+                None => on_pipes(|stdio| Tree::start(&program, stdio, false))?,
             };
             let files = ShellFiles { loaded, dump, _setup: setup, _script: script_reader };
             io::Result::Ok(Self { tree, files, script, input, sources })
@@ -120,7 +121,7 @@ pub fn on_pipes(
     Ok((tree, Input::new(input, Sink::Pipe), sources))
 }
 
-fn on_terminal(command: Command, size: TerminalSize) -> io::Result<(Tree, Input, Vec<Source>)> {
+fn on_terminal(program: &Program, size: TerminalSize) -> io::Result<(Tree, Input, Vec<Source>)> {
     let ours = rustix::pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
     rustix::pty::unlockpt(&ours)?;
     let name = rustix::pty::ptsname(&ours, Vec::new())?;
@@ -128,7 +129,7 @@ fn on_terminal(command: Command, size: TerminalSize) -> io::Result<(Tree, Input,
     resize(&ours, size);
     rustix::io::ioctl_fionbio(&ours, true)?;
     let input = Input::new(ours.try_clone()?, Sink::Terminal);
-    let tree = Tree::start(command, [theirs.as_fd(); 3], true)?;
+    let tree = Tree::start(program, [theirs.as_fd(); 3], true)?;
     Ok((tree, input, vec![Source::new(ours, Channel::Main)]))
 }
 
@@ -141,16 +142,11 @@ fn memory_file(name: &str) -> io::Result<File> {
     Ok(rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC)?.into())
 }
 
-fn command_for(argv: &[String]) -> Option<Command> {
-    let (name, arguments) = argv.split_first()?;
+fn find_program(name: &str) -> Option<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let folders = std::env::split_paths(&path).chain(std::env::split_paths(USUAL_PATH));
-    let mut programs = folders.filter(|folder| folder.is_absolute()).map(|folder: PathBuf| folder.join(name));
-    let program =
-        programs.find(|program| rustix::fs::access(program, Access::EXEC_OK).is_ok() && program.is_file())?;
-    let mut command = Command::new(program);
-    command.arg0(name).args(arguments);
-    Some(command)
+    let mut programs = folders.filter(|folder| folder.is_absolute()).map(|folder| folder.join(name));
+    programs.find(|program| rustix::fs::access(program, Access::EXEC_OK).is_ok() && program.is_file())
 }
 
 /// Shells hand a name such as `a.b` on to their children, and never list it.

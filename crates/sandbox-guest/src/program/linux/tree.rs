@@ -6,14 +6,14 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::pipe::PipeFlags;
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
 
+use super::launch::Program;
 use super::processes::{self, Table};
 use super::wait::{WaitList, after_ms, is_past};
 use super::{fork, signals};
@@ -61,13 +61,13 @@ struct Killing {
 }
 
 impl Tree {
-    /// Starts `command` in a session of its own. With `terminal`, `stdio` is its controlling one.
-    pub fn start(mut command: Command, stdio: [BorrowedFd<'_>; 3], terminal: bool) -> io::Result<Self> {
+    /// Starts `program` in a session of its own. With `terminal`, `stdio` is its controlling one.
+    pub fn start(program: &Program, stdio: [BorrowedFd<'_>; 3], terminal: bool) -> io::Result<Self> {
         let (news, sender) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         let keeper = fork::child(stdio, &[sender.as_raw_fd()], || {
-            match start_shell(&mut command, &sender, terminal) {
+            match start_shell(program, &sender, terminal) {
                 Ok(shell) => keep(shell, &sender),
-                Err(cause) => tell(&sender, NOT_STARTED, cause.raw_os_error().unwrap_or(libc::EINVAL)),
+                Err(cause) => tell_failure(&sender, &cause),
             }
             0
         })?;
@@ -94,6 +94,7 @@ impl Tree {
                 Ok(1..) => match record.map(i32::from_ne_bytes) {
                     [STARTED, pid] => self.shell = Pid::from_raw(pid.max(0)),
                     [NOT_STARTED, error] => self.end = Some(End::NotStarted(error)),
+                    _ if matches!(self.end, Some(End::NotStarted(_))) => {}
                     [EXITED, status] => self.end = Some(End::Exited(status)),
                     [_, signal] => self.end = Some(End::Signalled(signal)),
                 },
@@ -221,26 +222,29 @@ impl Tree {
     }
 }
 
-#[allow(unsafe_code)]
-fn start_shell(command: &mut Command, sender: &OwnedFd, terminal: bool) -> io::Result<Pid> {
+fn start_shell(program: &Program, sender: &OwnedFd, terminal: bool) -> io::Result<Pid> {
     rustix::process::set_child_subreaper(Some(Pid::INIT))?;
-    let sender = sender.try_clone()?;
-    let prepare = move || {
-        rustix::process::setsid()?;
-        if terminal {
-            rustix::process::ioctl_tiocsctty(io::stdin())?;
-        }
-        // When memory runs out, the kernel is to pick a command and not the guest.
-        let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
-        // Told from here, so that the guest knows the shell before a command can kill the keeper.
-        tell(&sender, STARTED, rustix::process::getpid().as_raw_pid());
-        signals::unblock_all();
-        Ok(())
-    };
-    // SAFETY: the keeper has one thread, so the forked child may run any code.
-    let shell = unsafe { command.pre_exec(prepare) }.spawn()?;
+    let shell = program.start(|exec| {
+        let cause = become_shell(sender, terminal).map_or_else(io::Error::from, |()| exec());
+        tell_failure(sender, &cause);
+    })?;
     fork::close_standard_streams();
-    Ok(Pid::from_child(&shell))
+    Ok(shell)
+}
+
+fn become_shell(sender: &OwnedFd, terminal: bool) -> Result<(), Errno> {
+    rustix::process::setsid()?;
+    if terminal {
+        rustix::process::ioctl_tiocsctty(io::stdin())?;
+    }
+    // When memory runs out, the kernel is to pick a command and not the guest.
+    let score =
+        rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
+    let _ = score.and_then(|file| rustix::io::write(file, b"1000"));
+    // Told from here, so that the guest knows the shell before a command can kill the keeper.
+    tell(sender, STARTED, rustix::process::getpid().as_raw_pid());
+    signals::unblock_all();
+    Ok(())
 }
 
 #[allow(unsafe_code)]
@@ -265,4 +269,8 @@ fn keep(shell: Pid, sender: &OwnedFd) {
 
 fn tell(sender: &OwnedFd, what: i32, number: i32) {
     let _ = rustix::io::write(sender, [what, number].map(i32::to_ne_bytes).as_flattened());
+}
+
+fn tell_failure(sender: &OwnedFd, cause: &io::Error) {
+    tell(sender, NOT_STARTED, cause.raw_os_error().unwrap_or(libc::EINVAL));
 }
