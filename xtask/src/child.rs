@@ -36,9 +36,17 @@ pub fn run(command: &mut Command) -> Result<()> {
     watch(command, |_| ())
 }
 
-/// Runs `command`, and shows each line of its output to the user and to `observe`. Whatever it
-/// leaves in its process group is killed.
+/// Runs `command`, and shows each line of its output to the user and to `observe`.
 pub fn watch(command: &mut Command, mut observe: impl FnMut(&str)) -> Result<()> {
+    listen(command, |line| {
+        println!("{line}");
+        observe(line);
+    })
+}
+
+/// Runs `command`, and gives each line of its output to `observe`. Whatever it leaves in its
+/// process group is killed.
+pub fn listen(command: &mut Command, mut observe: impl FnMut(&str)) -> Result<()> {
     if interrupted() {
         return Err("interrupted".into());
     }
@@ -66,9 +74,7 @@ pub fn watch(command: &mut Command, mut observe: impl FnMut(&str)) -> Result<()>
         let status = child.try_wait()?;
         match (lines.recv_timeout(if status.is_some() { TICK * 20 } else { TICK }), status) {
             (Ok(line), _) => {
-                let line = String::from_utf8_lossy(&line);
-                println!("{line}");
-                observe(&line);
+                observe(&String::from_utf8_lossy(&line));
                 heard = Instant::now();
             }
             (Err(_), Some(status)) if status.success() => break Ok(()),

@@ -44,8 +44,7 @@ pub enum Work {
 }
 
 impl Work {
-    /// Every suite, in the order in which they run: those that need no engine come first, while it
-    /// is being made ready.
+    /// Every suite. Those that need no engine come first, while it is being made ready.
     pub fn all() -> Vec<Self> {
         let mut all = vec![Self::Format, Self::Clippy, Self::Rustdoc];
         all.extend((!python_files().is_empty()).then_some(Self::Python));

@@ -84,28 +84,58 @@ impl Setup {
     }
 }
 
+/// The tests mostly wait for an engine, so the slow lints run beside them, and are shown last.
 fn run_suites(suites: &[Work], setup: &Setup) -> Vec<Row> {
-    let mut rows = Vec::new();
-    let mut built = None;
-    for suite in suites {
-        if suite.uses_build() && built.is_none() {
-            let row = timed("build", |_| verdict(child::run(&mut build())));
-            built = Some(row.verdict == Verdict::Passed);
+    let has_build = suites.iter().any(Work::uses_build);
+    let (slow_lints, others): (Vec<_>, Vec<_>) =
+        suites.iter().partition(|&suite| has_build && matches!(suite, Work::Clippy | Work::Rustdoc));
+    let (first, built_on): (Vec<_>, Vec<_>) =
+        others.into_iter().partition(|suite| matches!(suite, Work::Format));
+    let mut rows: Vec<_> = first.into_iter().map(|suite| run_row(suite, setup, true)).collect();
+    let build = has_build.then(|| timed("build", |_| verdict(child::run(&mut build()))));
+    let is_built = build.as_ref().is_none_or(|row| row.verdict == Verdict::Passed);
+    rows.extend(build);
+    thread::scope(|scope| {
+        let lints = scope.spawn(|| slow_lints.into_iter().map(lint_aside).collect::<Vec<_>>());
+        rows.extend(built_on.into_iter().map(|suite| run_row(suite, setup, is_built)));
+        for (row, output) in lints.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
+            print!("\n== {}\n{output}", row.name);
             rows.push(row);
         }
-        rows.push(timed(suite.name(), |tally| {
-            if child::interrupted() {
-                return Verdict::NotRun("interrupted".into());
-            }
-            if suite.uses_build() && built == Some(false) {
-                return Verdict::NotRun("the build failed".into());
-            }
-            setup
-                .wait_for(suite)
-                .map_or_else(Verdict::NotRun, |stage| verdict(run_suite(suite, stage, tally)))
-        }));
-    }
+    });
     rows
+}
+
+fn run_row(suite: &Work, setup: &Setup, is_built: bool) -> Row {
+    timed(suite.name(), |tally| {
+        if child::interrupted() {
+            return Verdict::NotRun("interrupted".into());
+        }
+        if suite.uses_build() && !is_built {
+            return Verdict::NotRun("the build failed".into());
+        }
+        setup.wait_for(suite).map_or_else(Verdict::NotRun, |stage| verdict(run_suite(suite, stage, tally)))
+    })
+}
+
+/// Gives its row and its output.
+fn lint_aside(suite: &Work) -> (Row, String) {
+    let (start, mut output, mut nice) = (Instant::now(), String::new(), as_cargo(Command::new("nice")));
+    let result = child::listen(lint(suite, nice.arg(cargo_program())), |line| output.extend([line, "\n"]));
+    let tally = Tally { passed: result.is_ok().into(), failed: 0 };
+    (Row { name: suite.name().to_owned(), verdict: verdict(result), tally, time: start.elapsed() }, output)
+}
+
+/// Clippy or rustdoc. They have a build folder of their own, since cargo locks the one that it uses.
+fn lint<'a>(suite: &Work, cargo: &'a mut Command) -> &'a mut Command {
+    cargo.env("CARGO_TARGET_DIR", target_dir().join("lint"));
+    if *suite == Work::Clippy {
+        cargo.arg("clippy").args(EVERYTHING).args(["--all-targets", "--keep-going", "--", "--deny=warnings"])
+    } else {
+        // Naming the examples turns on the features of the development dependencies, as for clippy.
+        let options = ["--no-deps", "--lib", "--examples", "--keep-going"];
+        cargo.arg("doc").args(EVERYTHING).args(options).env("RUSTDOCFLAGS", "--deny=warnings")
+    }
 }
 
 fn timed(name: &str, work: impl FnOnce(&mut Tally) -> Verdict) -> Row {
@@ -132,17 +162,7 @@ fn run_suite(suite: &Work, stage: Option<&Stage>, tally: &mut Tally) -> Result<(
         Work::Program(name) => return run_tests(&["--test", name, "--", "--include-ignored"], stage, tally),
         Work::Podman => return run_tests(&["--test", "docker", "--", "--include-ignored"], stage, tally),
         Work::Format => child::run(cargo().args(["fmt", "--all", "--check"])),
-        Work::Clippy => {
-            let options = ["--all-targets", "--keep-going", "--", "--deny=warnings"];
-            child::run(cargo().arg("clippy").args(EVERYTHING).args(options))
-        }
-        Work::Rustdoc => {
-            // Naming the examples turns on the features of the development dependencies, as for clippy.
-            let options = ["--no-deps", "--lib", "--examples", "--keep-going"];
-            child::run(
-                cargo().arg("doc").args(EVERYTHING).args(options).env("RUSTDOCFLAGS", "--deny=warnings"),
-            )
-        }
+        Work::Clippy | Work::Rustdoc => child::run(lint(suite, &mut cargo())),
         Work::Python => lint_python(),
         Work::Packaging => crate::package::lint(),
         Work::Demo => {
