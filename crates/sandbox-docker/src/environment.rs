@@ -165,13 +165,18 @@ impl Environment for DockerEnvironment {
     async fn cleanup(&self, force_remove: bool) -> Result<()> {
         let remove = async {
             let _changing = self.changing.lock().await;
-            let Attachment { id, run, .. } = lock(&self.attachment).take();
+            let attachment = lock(&self.attachment).take();
             if !force_remove && !self.is_private() {
                 return Ok(());
             }
             self.removed.store(true, Ordering::Relaxed);
             lock(&self.ownership).take();
-            self.site.discard(&id, run.as_ref()).await
+            let ends_with_guest =
+                self.plan.as_ref().is_some_and(|plan| plan.is_private() && !plan.shape.entrypoint);
+            match attachment.door(&self.site).filter(|_| ends_with_guest) {
+                Some(run) => self.site.discard_private(&attachment.id, run).await,
+                None => self.site.discard(&attachment.id, attachment.run.as_ref()).await,
+            }
         };
         tokio::join!(remove, self.sweep.finish()).0
     }

@@ -145,7 +145,7 @@ impl Attachment {
         }
     }
 
-    fn door(&self, site: &Site) -> Option<&RunFolder> {
+    pub(crate) fn door(&self, site: &Site) -> Option<&RunFolder> {
         self.run.as_ref().filter(|run| site.may_be_local && self.main == Main::Mounted && run.has_guest())
     }
 

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use bollard::query_parameters::{
     ListContainersOptions, RemoveContainerOptions, RenameContainerOptions, StopContainerOptions,
+    WaitContainerOptions,
 };
+use futures_util::TryStreamExt;
 use sandbox_core::{Error, ErrorKind, Identity, Notices, Result, Spec};
 
 use crate::container::{Container, Phase};
@@ -15,6 +17,9 @@ use crate::store::{RunFolder, Shelf, Store};
 use crate::{adopt, labels};
 
 const GRACE_SECONDS: i32 = 10;
+/// After these the engine is told to stop the container.
+const DISMISSAL_PATIENCE: Duration = Duration::from_millis(500);
+const SELF_REMOVAL_LIMIT: Duration = Duration::from_secs(3);
 const REMOVAL_LIMIT: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
@@ -132,6 +137,23 @@ impl Site {
     pub(crate) async fn discard(&self, id: &str, run: Option<&RunFolder>) -> Result<()> {
         // The removal is forced, and reports whatever is wrong.
         let _ = self.stop(id).await;
+        self.remove_by_force(id, run).await
+    }
+
+    /// As [`Site::discard`], for a container that is removed when its guest exits. To ask the guest
+    /// spares the engine a run of its runtime, which is how it sends a signal.
+    pub(crate) async fn discard_private(&self, id: &str, run: &RunFolder) -> Result<()> {
+        let options = WaitContainerOptions { condition: "removed".to_owned() };
+        let removal = |docker| async move {
+            bollard::Docker::wait_container(docker, id, Some(options)).try_next().await
+        };
+        let is_removed = run.doorbell().dismiss(DISMISSAL_PATIENCE).await
+            && (self.engine.call_within(SELF_REMOVAL_LIMIT, "wait for the container", removal).await)
+                .map_or_else(|error| is_gone(&error), |_| true);
+        if is_removed { self.remove_by_force(id, Some(run)).await } else { self.discard(id, Some(run)).await }
+    }
+
+    async fn remove_by_force(&self, id: &str, run: Option<&RunFolder>) -> Result<()> {
         let mut pace = Pace::new(REMOVAL_LIMIT);
         loop {
             match self.remove(id, run, true).await {
