@@ -175,6 +175,11 @@ async fn silence_in_mid_command_is_an_unknown_outcome() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn silence_past_a_timeout_is_an_unknown_outcome_too() {
+    assert_eq!(Script::answering(&[started()]).failure().await.kind(), ErrorKind::OutcomeUnknown);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_guest_that_lives_and_never_ends_the_command_is_given_up() {
     let alive = Script { answers_pings: true, ..Script::answering(&[started()]) };
     let chatty = Script {

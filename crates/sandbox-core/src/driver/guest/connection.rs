@@ -133,6 +133,10 @@ impl Connection {
         self.is_open()
     }
 
+    pub(super) fn has_missed_a_ping(&self) -> bool {
+        self.shared.state().last_heard.elapsed() > PING_INTERVAL + PROBE_LIMIT
+    }
+
     pub(super) fn is_open(&self) -> bool {
         !self.shared.ended.is_cancelled()
     }

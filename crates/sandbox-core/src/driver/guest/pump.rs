@@ -332,6 +332,8 @@ impl Pump {
     fn overdue(&mut self) -> Result<()> {
         match (self.started, self.deadline.allowance) {
             (false, _) => Err(silence(ANSWER_LIMIT)),
+            // One that is paused or cut off has broken no rule.
+            (true, Some(_)) if self.stream.connection.has_missed_a_ping() => Err(silence(OVERTIME)),
             (true, Some(_)) => Err(violation("no end for a command that it had to end")),
             (true, None) => {
                 self.deadline.begin_overtime();
