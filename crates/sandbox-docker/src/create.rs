@@ -198,7 +198,9 @@ impl<'a> Attempt<'a> {
     /// The error that led here matters more than any met on the way back.
     async fn undo(&self) {
         let site = &self.plan.site;
+        let mut may_have_run = false;
         if let Some(id) = &self.id {
+            may_have_run = !matches!(site.inspect(id).await, Ok(Some(found)) if found.started.is_none());
             let _ = site.discard(id, None).await;
         }
         self.run.remove();
@@ -206,7 +208,8 @@ impl<'a> Attempt<'a> {
             // Only an empty folder goes, in case another process has begun to use it.
             let _ = fs::remove_dir(folder);
         }
-        if self.has_new_volumes {
+        // Other processes attach to a container as soon as it runs, and may have written to them.
+        if self.has_new_volumes && !may_have_run {
             let _ = purge::remove_volumes(site).await;
         }
     }

@@ -52,7 +52,9 @@ fn next_step(phase: Phase, waited: Duration) -> Step {
 fn is_lasting(error: &Error) -> bool {
     const PASSING: [&str; 5] =
         ["no space left", "cannot allocate", "temporarily", "too many open", "deadline"];
-    const LASTING: [&str; 7] = [
+    const LASTING: [&str; 8] = [
+        // An engine that died in the middle of a start leaves the runtime's task behind for good.
+        "already exists",
         "oci runtime",
         "no such file",
         "not found",
@@ -79,13 +81,15 @@ pub(crate) struct Reconciler<'a> {
     image: Option<Image>,
     /// The container that could not be started, and why.
     set_aside: Option<(Container, Error)>,
+    /// The container whose start has failed once. Somebody may just have killed it.
+    suspect: Option<String>,
     sweep: Option<&'a Sweep>,
 }
 
 impl<'a> Reconciler<'a> {
     /// `sweep` is begun unless the container is found running.
     pub(crate) fn new(plan: &'a Arc<Plan>, sweep: Option<&'a Sweep>) -> Self {
-        Self { plan, earlier_image: None, image: None, set_aside: None, sweep }
+        Self { plan, earlier_image: None, image: None, set_aside: None, suspect: None, sweep }
     }
 
     pub(crate) fn keeping_image(self, name: String) -> Self {
@@ -206,6 +210,9 @@ impl<'a> Reconciler<'a> {
                 if step != Step::Start || !is_lasting(&error) {
                     return Err(error);
                 }
+                if self.suspect.replace(now.id.clone()).is_none_or(|suspect| suspect != now.id) {
+                    return Ok(None);
+                }
                 self.put_aside(now, error).await.map(|()| None)
             }
             _ => Ok(None),
@@ -252,6 +259,7 @@ mod tests {
     fn only_a_fault_of_the_container_itself_is_lasting() {
         let cases = [
             (ErrorKind::Backend, "OCI runtime create failed: not a directory", true),
+            (ErrorKind::Backend, "cannot start the container: task 9613 already exists", true),
             (ErrorKind::Backend, "network 1f2e not found", true),
             (ErrorKind::Backend, "unable to find user app: no matching entries", true),
             (ErrorKind::Backend, "OCI runtime create failed: no space left on device", false),

@@ -189,6 +189,20 @@ async fn one_that_cannot_be_started_is_set_aside_and_a_passing_error_is_only_an_
 
 #[tokio::test]
 #[ignore = "needs an engine"]
+async fn one_that_dies_at_one_start_only_is_kept() {
+    const DIES_ONCE: &str = r#"ENTRYPOINT ["/bin/sh", "-c", "rm /die 2>/dev/null || exec \"$@\"", "sh"]"#;
+    let case = Case::new();
+    let mut spec = case.spec("task");
+    spec.image = Setting::Named(case.image(Image::Derived(&Image::BusyBox, DIES_ONCE)));
+    spec.use_entrypoint = true;
+    sh(&case.open(&spec).await, "touch /die /kept").await;
+    case.backend.stop(&spec).await.must();
+    assert_eq!(sh(&case.open(&spec).await, "ls /kept; ! ls /die").await, "/kept");
+    assert_eq!(case.containers().len(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs an engine"]
 async fn a_container_whose_maker_died_before_starting_it_is_started() {
     let (case, proxy) = Case::proxied();
     let spec = case.spec("task");

@@ -2,8 +2,8 @@
 
 use std::{env, fs};
 
-use sandbox_core::{Backend, DriverChoice};
-use sandbox_tests::{Expect, Must, Run};
+use sandbox_core::{Backend, DriverChoice, Setting};
+use sandbox_tests::{Expect, Image, Must, Run};
 
 use crate::case::{Case, has_sleeper, id, sh, start_sleeper};
 use crate::child::{self, Child};
@@ -39,6 +39,22 @@ async fn files_persist_in_volumes_that_only_a_purge_removes() {
     assert_eq!(case.engine().volumes(case.profile()).must().len(), 2);
     assert!(case.backend.remove(&spec, true, &case.notices()).await.must());
     assert_eq!(names().filter(|name| volumes().contains(name)).count(), 0);
+}
+
+#[tokio::test]
+#[ignore = "needs an engine"]
+async fn a_failed_open_takes_its_new_volumes_only_if_the_container_never_ran() {
+    const WRITES_AND_DIES: Image = Image::Derived(&Image::BusyBox, "ENTRYPOINT touch /workspace/kept");
+    let case = remote_case();
+    let mut spec = case.spec("task");
+    spec.extra_args = vec!["--device=/dev/no-such-device".to_owned()];
+    case.refusal(&spec).await;
+    assert_eq!(case.engine().volumes(case.profile()).must().len(), 0);
+
+    let mut spec = case.spec("task");
+    (spec.image, spec.use_entrypoint) = (Setting::Named(case.image(WRITES_AND_DIES)), true);
+    case.refusal(&spec).await;
+    assert_eq!(sh(&case.open(&case.spec("task")).await, "ls /workspace").await, "kept");
 }
 
 #[tokio::test]
