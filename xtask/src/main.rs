@@ -5,8 +5,10 @@
 mod bench;
 mod child;
 mod demo;
+mod fuzz;
 mod package;
 mod report;
+mod soak;
 mod stage;
 mod suites;
 mod test;
@@ -28,6 +30,10 @@ cargo xtask bench [--private-engine] [--quick] [GROUP]...
 cargo xtask package [--private-engine] [--debug]
     Installs the last commit from its packed crates and with `cargo install --git`, and runs the demo on each.
     --debug makes debug builds, which share their dependencies.
+cargo xtask soak [--seed N] [--faults N]
+    Deals faults to working clients on a private engine, and checks that no promise is broken.
+cargo xtask fuzz [--seconds N] [TARGET]...
+    Fuzzes the parsers: frames, state, volume, flags, yaml and dotenv, for a minute each.
 cargo xtask with docker|podman COMMAND...
     Runs a command in the checkout, with DOCKER_HOST naming a private engine that has the test images.
 
@@ -44,6 +50,8 @@ fn main() -> ExitCode {
         Some("demo") => demo::run,
         Some("bench") => bench::run,
         Some("package") => package::run,
+        Some("soak") => soak::run,
+        Some("fuzz") => fuzz::run,
         Some("with") => with::run,
         _ => {
             eprintln!("{USAGE}");
@@ -80,6 +88,11 @@ impl Words {
             return Err(format!("{name} needs a value").into());
         }
         Ok(Some(self.0.remove(at)))
+    }
+
+    fn number(&mut self, name: &str, default: u64) -> Result<u64> {
+        let Some(text) = self.value(name)? else { return Ok(default) };
+        Ok(text.parse().map_err(|_| format!("{name} needs a whole number, and `{text}` is none"))?)
     }
 
     /// The rest, each of which must be one of `known`.

@@ -19,6 +19,7 @@ const NEEDS: &[(&str, &[Need])] = &[
     ("hosts", &[needs::BUBBLEWRAP, needs::APPTAINER]),
     ("demo", needs::NATIVE_DEMO),
     ("ssh", &[needs::SSH_CLIENT, needs::SSH_SERVER, needs::TCSH]),
+    ("soak", needs::PRIVATE_DOCKER),
     ("sync", needs::IMAGES),
     ("kubernetes", needs::CLUSTER),
     ("unit", needs::PRIVATE_DOCKER),

@@ -77,6 +77,9 @@ pub const APPTAINER: Need = Need::Conda(&["apptainer=1.4"]);
 pub const NATIVE_DEMO: &[Need] =
     &[BUBBLEWRAP, Debian("python3", "/usr/bin/python3"), Debian("procps", "pgrep")];
 
+/// What libFuzzer is built with.
+pub const CPP_COMPILER: Need = Debian("g++", "c++");
+
 /// A login shell that is not a POSIX one.
 pub const TCSH: Need = Debian("tcsh", "tcsh");
 

@@ -58,6 +58,11 @@ impl PrivateEngine {
         self.keeper.ask(&format!("stop {signal}")).map(drop)
     }
 
+    /// Sends the daemon a signal that does not end it, such as `STOP` or `CONT`.
+    pub fn signal(&mut self, signal: &str) -> Result<()> {
+        self.keeper.ask(&format!("signal {signal}")).map(drop)
+    }
+
     /// Starts the daemon again, at the same address and with the same files.
     pub fn start(&mut self) -> Result<()> {
         self.keeper.start().map(drop)

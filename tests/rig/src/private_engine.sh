@@ -56,6 +56,7 @@ stop() {
 take_down() {
     # Only a live engine can end its containers.
     start "$@"
+    kill -s CONT "$daemon"
     for _ in $(seq 100); do
         [ -L "/proc/$daemon/fd/1" ] || break
         containers=$(docker --host "unix://$state/engine.sock" ps --all --quiet) || { sleep 0.2; continue; }
@@ -80,6 +81,7 @@ while read -r order signal; do
     case $order in
     start) start "$@" ;;
     stop) stop "$signal" ;;
+    signal) kill -s "$signal" "$daemon" ;;
     esac
     echo "$daemon"
 done

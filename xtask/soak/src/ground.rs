@@ -1,0 +1,182 @@
+//! A private engine, and the file systems and homes of one soak.
+//!
+//! The files are in memory, in a mount namespace of this process, so they go however it ends.
+
+use std::collections::HashMap;
+use std::os::unix::net::UnixDatagram;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+use std::{env, fs, thread};
+
+use sandbox_rig::{Engine, Image, PATIENCE, PrivateEngine, Result, Run, cache_dir, is_root, poll};
+
+use crate::history::Container;
+use crate::work::{Route, WITNESS};
+
+/// Set once this process has a mount namespace of its own.
+const ENCLOSED: &str = "SANDBOX_SOAK_ENCLOSED";
+const SMALL_DISK: &str = "size=48m,nr_inodes=12000";
+
+pub struct Ground {
+    pub engine: Engine,
+    pub daemon: Mutex<PrivateEngine>,
+    /// What the containers' first processes printed, also those that are gone.
+    pub guest_lines: Arc<Mutex<Vec<String>>>,
+    pub censuses: Mutex<Vec<Vec<Container>>>,
+    first_seen: Mutex<HashMap<(String, String), Instant>>,
+    program: PathBuf,
+    root: PathBuf,
+}
+
+impl Ground {
+    /// `program` is the `sandbox` under test. The first call starts this process anew.
+    pub fn new(program: &Path) -> Result<Self> {
+        enclose()?;
+        let root = cache_dir()?.join("soak");
+        mount(&root, "size=256m")?;
+        let root = root.canonicalize()?;
+        fs::create_dir(root.join("witness"))?;
+        fs::create_dir(root.join("work"))?;
+        let disk = |route: Route| root.join(route.name()).join("sandboxes");
+        mount(&disk(Route::Doorbell), SMALL_DISK)?;
+        // A guest cannot run from here, so it is uploaded and has no doorbell.
+        mount(&disk(Route::Relay), &format!("{SMALL_DISK},noexec"))?;
+
+        let (log, guest_lines) = listen_to_logs(&root)?;
+        let daemon = PrivateEngine::docker_with(&["--log-driver=syslog", &format!("--log-opt={log}")])?;
+        // The engine has its own copy of the mounts by now, and never sees this one.
+        mount(&disk(Route::Volumes), SMALL_DISK)?;
+
+        let ground = Self {
+            engine: Engine::clone(&daemon),
+            daemon: Mutex::new(daemon),
+            guest_lines,
+            censuses: Mutex::default(),
+            first_seen: Mutex::default(),
+            program: program.to_owned(),
+            root,
+        };
+        for route in Route::ALL {
+            ground.configure(route)?;
+        }
+        ground.prove_logs_are_heard()?;
+        Ok(ground)
+    }
+
+    /// `sandbox`, in the home of `route` and with none of the user's variables.
+    pub fn sandbox(&self, route: Route) -> Command {
+        let mut command = Command::new(&self.program);
+        command.env_clear().current_dir(self.work_dir());
+        command.env("DOCKER_HOST", self.engine.host()).env("HOME", &self.root);
+        command.env("SANDBOX_HOME", self.root.join(route.name())).env("SANDBOX_TASK", route.name());
+        command
+    }
+
+    pub fn work_dir(&self) -> PathBuf {
+        self.root.join("work")
+    }
+
+    /// The small file system that holds the home's persistent folders and records.
+    pub fn disk(&self, route: Route) -> PathBuf {
+        self.root.join(route.name()).join("sandboxes")
+    }
+
+    pub fn witness_file(&self) -> PathBuf {
+        self.root.join("witness/runs")
+    }
+
+    /// Every container of the engine. The list is also kept for the check.
+    pub fn census(&self) -> Result<Vec<Container>> {
+        let format =
+            r#"{{.ID}} {{.Names}} {{.Label "sandbox.task"}} {{.Label "sandbox.private"}} {{.State}}"#;
+        let rows = self.engine.docker(["ps", "--all", "--no-trunc", "--format", format]).read()?;
+        let mut first_seen = locked(&self.first_seen);
+        let mut census = Vec::new();
+        for row in rows.lines() {
+            let cells: Vec<_> = row.split(' ').map(str::to_owned).collect();
+            let [id, name, task, private, state] =
+                cells.try_into().map_err(|_| format!("cannot read the engine's row `{row}`"))?;
+            let age = first_seen.entry((id.clone(), state.clone())).or_insert_with(Instant::now).elapsed();
+            census.push(Container { id, name, task, is_private: private == "true", state, age });
+        }
+        locked(&self.censuses).push(census.clone());
+        Ok(census)
+    }
+
+    /// Thaws a container behind the engine's back. False if it was not frozen.
+    pub fn thaw(&self, id: &str) -> bool {
+        // The engine's control group has the name of the folder of its socket.
+        let Some(group) = Path::new(self.engine.host()).parent().and_then(Path::file_name) else {
+            return false;
+        };
+        let versions = [("freezer", "freezer.state", "THAWED"), (".", "cgroup.freeze", "0")];
+        versions.into_iter().any(|(controller, name, thawed)| {
+            let file = Path::new("/sys/fs/cgroup").join(controller).join(group).join(id).join(name);
+            fs::read_to_string(&file).is_ok_and(|state| state.trim() != thawed)
+                && fs::write(file, thawed).is_ok()
+        })
+    }
+
+    fn configure(&self, route: Route) -> Result<()> {
+        let image = if route == Route::Volumes { Image::BusyBox } else { Image::Debian };
+        let settings = serde_json::json!({ "terminal": {
+            "docker_image": image.ensure(&self.engine)?,
+            "docker_network": false,
+            "docker_volumes": [format!("{}:{WITNESS}", self.root.join("witness").display())],
+            "docker_pids_limit": 96,
+            "container_memory": 96,
+            "lifetime_seconds": 3,
+            "timeout": 60,
+        }});
+        Ok(fs::write(self.root.join(route.name()).join("config.yaml"), settings.to_string())?)
+    }
+
+    /// Otherwise a guest's panic could go unheard.
+    fn prove_logs_are_heard(&self) -> Result<()> {
+        let mut run = self.engine.docker(["run", "--rm", "--network=none", &Image::BusyBox.name()]);
+        run.args(["sh", "-c", "echo can you hear me >&2"]).read()?;
+        let is_heard = || locked(&self.guest_lines).iter().any(|line| line.contains("can you hear me"));
+        Ok(poll(PATIENCE, || is_heard().then_some(())).ok_or("the containers' logs do not arrive")?)
+    }
+}
+
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn enclose() -> Result<()> {
+    if env::var_os(ENCLOSED).is_some() {
+        return Ok(());
+    }
+    if !is_root() {
+        return Err("the soak needs root, to start an engine of its own".into());
+    }
+    let mut again = Command::new("unshare");
+    again.args(["--mount", "--propagation=private"]).arg(env::current_exe()?).args(env::args_os().skip(1));
+    Err(format!("cannot start unshare: {}", again.env(ENCLOSED, "1").exec()).into())
+}
+
+fn mount(folder: &Path, options: &str) -> Result<()> {
+    fs::create_dir_all(folder)?;
+    Command::new("mount").args(["-t", "tmpfs", "-o", options, "soak"]).arg(folder).read().map(drop)
+}
+
+/// Gives the engine's option that sends the containers' logs here, and the lines so far.
+fn listen_to_logs(root: &Path) -> Result<(String, Arc<Mutex<Vec<String>>>)> {
+    // A socket's path is short, and that of the checkout may not be.
+    let folder = fs::File::open(root)?;
+    let path = format!("/proc/{}/fd/{}/log", std::process::id(), std::os::fd::AsRawFd::as_raw_fd(&folder));
+    let socket = UnixDatagram::bind(&path)?;
+    let lines = Arc::new(Mutex::new(Vec::new()));
+    let heard = Arc::clone(&lines);
+    thread::spawn(move || {
+        let (_folder, mut line) = (folder, [0; 4096]);
+        while let Ok(length) = socket.recv(&mut line) {
+            locked(&heard).push(String::from_utf8_lossy(&line[..length]).trim().to_owned());
+        }
+    });
+    Ok((format!("syslog-address=unixgram://{path}"), lines))
+}

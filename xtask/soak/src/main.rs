@@ -1,0 +1,58 @@
+//! `sandbox-soak PROGRAM SEED FAULTS`: real clients work while things are broken around them.
+//!
+//! `ground` makes a private engine and small file systems. In `storm`, each `client` does `work`
+//! while `sabotage` follows the `schedule`. All that is seen goes into a `history`, which `check`
+//! judges. The seed fixes the faults and each client's work, but not how the two interleave.
+
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
+#![expect(clippy::print_stdout, clippy::print_stderr, reason = "a program for a terminal")]
+
+mod check;
+#[cfg(target_os = "linux")]
+mod client;
+#[cfg(target_os = "linux")]
+mod ground;
+mod history;
+mod report;
+#[cfg(target_os = "linux")]
+mod sabotage;
+mod schedule;
+#[cfg(target_os = "linux")]
+mod storm;
+mod work;
+
+use std::process::ExitCode;
+
+use sandbox_rig::Result;
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn run() -> Result<bool> {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let [program, seed, faults] = arguments.as_slice() else {
+        return Err("usage: sandbox-soak PROGRAM SEED FAULTS; `cargo xtask soak` runs it".into());
+    };
+    let (seed, faults) = (seed.parse()?, faults.parse()?);
+    let schedule = schedule::draw(seed, faults)?;
+    let ground = ground::Ground::new(&std::path::absolute(program)?)?;
+    println!("seed {seed}, {faults} faults");
+    let history = storm::run(&ground, seed, &schedule)?;
+    let breaches = check::breaches(&history);
+    println!("\n{}", report::render(&history, &breaches));
+    Ok(breaches.is_empty())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn run() -> Result<bool> {
+    Err("the soak needs Linux".into())
+}
