@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Stdio};
 use std::sync::{Mutex, PoisonError};
 
-use sandbox_rig::{Result, Scratch, workspace_dir};
+use sandbox_rig::{Result, Scratch, needs, workspace_dir};
 use serde_json::{Value, json};
 
 /// A running fake, steered as `tests/fakes/control.py` describes. Dropping it ends its sandboxes.
@@ -27,6 +27,17 @@ impl Fake {
         let mut program = Program { child, answers };
         let url = serde_json::from_value(program.answer()?)?;
         Ok(Self { url, program: Mutex::new(program), _files: files })
+    }
+
+    /// The fake Daytona.
+    pub fn daytona() -> Result<Self> {
+        Self::start(&needs::DAYTONA.program("python")?, "daytona_service.py")
+    }
+
+    /// What leads a client to the fake Daytona: the key, then the address.
+    #[must_use]
+    pub fn daytona_variables(&self) -> [(&'static str, String); 2] {
+        [("DAYTONA_API_KEY", "dtn_fake_key_0123456789".to_owned()), ("DAYTONA_V2_API_URL", self.url.clone())]
     }
 
     /// The path of a file in `tests/fakes`.

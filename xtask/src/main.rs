@@ -6,6 +6,7 @@ mod bench;
 mod child;
 mod demo;
 mod fuzz;
+mod live;
 mod package;
 mod report;
 mod soak;
@@ -34,6 +35,8 @@ cargo xtask soak [--seed N] [--faults N]
     Deals faults to working clients on a private engine, and checks that no promise is broken.
 cargo xtask fuzz [--seconds N] [TARGET]...
     Fuzzes the parsers: frames, state, volume, flags, yaml and dotenv, for a minute each.
+cargo xtask live daytona|modal [CASE]
+    Runs the conformance suite on that vendor's real service, with your account. It may cost money.
 cargo xtask with docker|podman COMMAND...
     Runs a command in the checkout, with DOCKER_HOST naming a private engine that has the test images.
 
@@ -52,6 +55,7 @@ fn main() -> ExitCode {
         Some("package") => package::run,
         Some("soak") => soak::run,
         Some("fuzz") => fuzz::run,
+        Some("live") => live::run,
         Some("with") => with::run,
         _ => {
             eprintln!("{USAGE}");

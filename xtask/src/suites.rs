@@ -20,6 +20,8 @@ const NEEDS: &[(&str, &[Need])] = &[
     ("demo", needs::NATIVE_DEMO),
     ("ssh", &[needs::SSH_CLIENT, needs::SSH_SERVER, needs::TCSH]),
     ("soak", needs::PRIVATE_DOCKER),
+    ("daytona", needs::FAKE_PLACES),
+    ("daytona", &[needs::DAYTONA, needs::OPENSSL, Need::Debian("procps", "pgrep")]),
     ("sync", needs::IMAGES),
     ("kubernetes", needs::CLUSTER),
     ("unit", needs::PRIVATE_DOCKER),

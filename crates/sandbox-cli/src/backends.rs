@@ -16,6 +16,11 @@ pub fn choose(config: &Config, spec: &Spec) -> Result<Box<dyn Backend>> {
         "docker" => Box::new(sandbox_docker::DockerBackend::from_env()),
         #[cfg(feature = "kubernetes")]
         "kubernetes" => Box::new(sandbox_kubernetes::KubernetesBackend::from_env()),
+        #[cfg(feature = "daytona")]
+        "daytona" => {
+            use sandbox_daytona::DaytonaBackend;
+            Box::new(DaytonaBackend::new(config.variables(DaytonaBackend::VARIABLES)))
+        }
         name => return Err(left_out(name)),
     })
 }
@@ -45,7 +50,7 @@ fn has_engine() -> bool {
 
 fn left_out(name: &str) -> Error {
     let hint = match name {
-        "kubernetes" => "install it with the default cargo features, or set `backend` to another",
+        "kubernetes" | "daytona" => "install it with the default cargo features, or set `backend` to another",
         _ => "set `backend` to another",
     };
     Error::new(ErrorKind::Unsupported, format!("this build of sandbox has no {name} back end"))

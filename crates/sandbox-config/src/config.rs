@@ -6,7 +6,8 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use sandbox_core::{Forwarded, Identity, Notice, Result, Setting, Spec};
+use sandbox_core::{Forwarded, Identity, Notice, Result, Setting, Spec, VariableSource, Variables};
+use secrecy::ExposeSecret;
 use serde::Serialize;
 
 use crate::forwarding::ProcessThenDotenv;
@@ -142,6 +143,17 @@ impl Config {
         &self.file
     }
 
+    /// The process's variables, and from the home's `.env` those of `names` that the process lacks.
+    /// It is for a back end whose credentials may be in either place.
+    #[must_use]
+    pub fn variables(&self, names: &[&str]) -> Variables {
+        let source = ProcessThenDotenv { host: Arc::clone(&self.host), dotenv: self.home.dotenv_file() };
+        let names: Vec<_> = names.iter().map(|&name| name.to_owned()).collect();
+        let found = source.read(&names).into_iter().zip(names);
+        let found = found.filter_map(|(value, name)| Some((name.into(), value?.expose_secret().into())));
+        self.host.variables.clone().into_iter().chain(found).collect()
+    }
+
     /// The settings for batches.
     #[must_use]
     pub fn kanban(&self) -> Kanban {
@@ -198,7 +210,7 @@ impl Config {
             "cwd" => match (&self.spec.cwd, self.backend()) {
                 (Some(cwd), _) => Value::Text(cwd.clone()),
                 (None, "local") => Value::Unset,
-                (None, "ssh") => Value::Text("~".to_owned()),
+                (None, "ssh" | "daytona") => Value::Text("~".to_owned()),
                 (None, _) => Value::Text("/root".to_owned()),
             },
             _ => default_of(key, &self.host),

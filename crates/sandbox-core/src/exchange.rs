@@ -33,6 +33,8 @@ pub(crate) struct Ends {
     pub(crate) output: mpsc::Sender<Piece>,
     /// Chunks of at most [`MOST_DATA`] bytes. It closes at end of file.
     pub(crate) input: mpsc::Receiver<Vec<u8>>,
+    /// It is known before the start that `input` will bring nothing.
+    pub(crate) has_no_input: bool,
     pub(crate) wishes: watch::Receiver<Wishes>,
     started: Option<oneshot::Sender<Option<wire::Job>>>,
 }
@@ -78,6 +80,7 @@ impl<T: Send + 'static> Exchange<T> {
         let ends = Ends {
             output: output_sender,
             input: input_receiver,
+            has_no_input: false,
             wishes: wishes_receiver,
             started: Some(started),
         };

@@ -33,7 +33,9 @@ impl Sandbox {
         let (sandbox, began) = (self.busy()?, Instant::now());
         let run = self.prepare(&command, Purpose::Command).await?;
         let (max_output, cwd) = (command.max_output, command.cwd.take());
+        let has_no_input = !matches!(command.stdin, Stdin::Bytes(_) | Stdin::Piped) && run.terminal.is_none();
         let mut exchange = Exchange::start(|mut ends| async move {
+            ends.has_no_input = has_no_input;
             let exit = sandbox.run_in_session(run, &mut ends).await?;
             sandbox.outcome(&exit, cwd.as_deref(), began.elapsed())
         })

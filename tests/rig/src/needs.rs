@@ -89,6 +89,9 @@ pub const PYTHON_LINTERS: Need = PyPi(&["ruff==0.17.8", "mypy==2.5.0"]);
 /// `cargo-deny` and `actionlint`.
 pub const PACKAGING_LINTERS: Need = Conda(&["cargo-deny=0.19", "actionlint=1.7"]);
 
+/// Daytona's own client, whose Python also runs the fake.
+pub const DAYTONA: Need = PyPi(&["daytona==2.17.0"]);
+
 /// The official MCP client.
 pub const MCP_CLIENT: Need = PyPi(&["mcp==2.4.1"]);
 

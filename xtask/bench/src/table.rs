@@ -61,6 +61,12 @@ impl Row {
         Self { measure: measure.to_owned(), ours, peer, targets, ..Self::default() }
     }
 
+    /// A count of requests, and the fewest that the service's API allows, where that is clear.
+    pub fn requests(measure: &str, count: usize, fewest: Option<usize>) -> Self {
+        let targets = Vec::from_iter(fewest.map(|fewest| (format!("at most {fewest}"), count <= fewest)));
+        Self { measure: measure.to_owned(), ours: count.to_string(), targets, ..Self::default() }
+    }
+
     /// A count of something that should not happen.
     pub fn none(measure: &str, count: u64) -> Self {
         let targets = vec![("none".to_owned(), count == 0)];

@@ -16,6 +16,7 @@ pub struct Link {
     pub(crate) writer: Writer,
     pub(crate) relay: Option<Relay>,
     pub(crate) probe_after: Option<Duration>,
+    pub(crate) batches_closes: bool,
 }
 
 /// The process that carries a relayed link.
@@ -38,6 +39,7 @@ impl Link {
             writer: Box::new(writer),
             relay: None,
             probe_after: Some(Self::PROBE_AFTER),
+            batches_closes: false,
         }
     }
 
@@ -60,6 +62,7 @@ impl Link {
             writer: stdin,
             relay: Some(Relay { complaint, _control: control }),
             probe_after: Some(Self::PROBE_AFTER),
+            batches_closes: false,
         }
     }
 
@@ -70,6 +73,14 @@ impl Link {
     #[doc(hidden)]
     pub fn probe_after(mut self, quiet: Option<Duration>) -> Self {
         self.probe_after = quiet;
+        self
+    }
+
+    /// For a transport on which each write is a round trip. The word that a finished command may be
+    /// forgotten then waits for the next write, or for 5 s, so that it holds up no command.
+    #[must_use]
+    pub fn batch_closes(mut self) -> Self {
+        self.batches_closes = true;
         self
     }
 }

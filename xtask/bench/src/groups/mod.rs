@@ -4,6 +4,7 @@ mod commands;
 mod crowd;
 mod files;
 mod guest;
+mod hosted;
 mod jobs;
 mod kubernetes;
 mod native;
@@ -22,6 +23,7 @@ pub const ALL: &[Group] = &[
     open::GROUP,
     native::GROUP,
     ssh::GROUP,
+    hosted::GROUP,
     stream::GROUP,
     guest::GROUP,
     jobs::GROUP,

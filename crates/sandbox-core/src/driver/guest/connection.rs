@@ -31,6 +31,7 @@ pub(super) struct Connection {
     pub(super) welcome: Welcome,
     pub(super) is_relayed: bool,
     probe_after: Option<Duration>,
+    batches_closes: bool,
     shared: Arc<Shared>,
 }
 
@@ -54,11 +55,13 @@ pub(super) struct Stream {
     pub(super) connection: Arc<Connection>,
     number: u32,
     incoming: mpsc::Receiver<Incoming>,
+    /// Its command has exited, so closing it is not urgent.
+    pub(super) is_over: bool,
 }
 
 impl Connection {
     pub(super) async fn open(link: Link, owner: bool) -> Result<Arc<Self>> {
-        let Link { reader, mut writer, mut relay, probe_after } = link;
+        let Link { reader, mut writer, mut relay, probe_after, batches_closes } = link;
         let is_relayed = relay.is_some();
         let hello = Hello {
             version: wire::VERSION,
@@ -94,7 +97,7 @@ impl Connection {
             let _relay = relay;
             carrier.carry(reader, writer, owner && is_relayed).await;
         });
-        Ok(Arc::new(Self { welcome, is_relayed, probe_after, shared }))
+        Ok(Arc::new(Self { welcome, is_relayed, probe_after, batches_closes, shared }))
     }
 
     /// Opens a stream with `request`. On an error, nothing was sent.
@@ -111,7 +114,7 @@ impl Connection {
         state.last_stream = number;
         state.streams.insert(number, sender);
         drop(state);
-        let stream = Stream { connection: Arc::clone(self), number, incoming };
+        let stream = Stream { connection: Arc::clone(self), number, incoming, is_over: false };
         stream.send(request);
         Ok(stream)
     }
@@ -261,6 +264,9 @@ impl Shared {
             {
                 let mut state = self.state();
                 if !always && state.streams.is_empty() {
+                    if !state.outbox.is_empty() {
+                        self.has_output.notify_one();
+                    }
                     continue;
                 }
                 if state.unanswered_pings == MOST_UNANSWERED_PINGS {
@@ -295,7 +301,12 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.connection.shared.state().streams.remove(&self.number);
+        let mut state = self.connection.shared.state();
+        state.streams.remove(&self.number);
+        if self.is_over && self.connection.batches_closes {
+            return wire::encode_message(&mut state.outbox, self.number, &Request::Close);
+        }
+        drop(state);
         self.send(&Request::Close);
     }
 }

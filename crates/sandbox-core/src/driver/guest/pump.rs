@@ -125,6 +125,10 @@ pub(super) async fn drive(
         input: Input::default(),
     };
     drop((connection, plan.opening));
+    // Sent in one write with the request, it costs no round trip of its own.
+    if ends.has_no_input {
+        pump.send_input(None);
+    }
     let error = loop {
         match pump.carry(ends).await {
             Err(Stop::Failed(error)) if pump.take_up_again(driver, &error).await => {}
@@ -301,6 +305,7 @@ impl Pump {
 
     fn end_output(&mut self, exit: Exit) {
         self.exit = Some(exit);
+        self.stream.is_over = self.until == Until::Exit;
         if self.until == Until::Closed {
             self.output.queue.push_back(Piece::End);
         }

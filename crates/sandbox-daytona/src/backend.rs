@@ -1,0 +1,153 @@
+//! Opens, lists and removes an account's sandboxes.
+
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use sandbox_core::{
+    Backend, Check, Environment, Error, ErrorKind, Feature, NoticeKind, Notices, Result, Setting, Spec,
+    Status, Summary, Variables, review_synced_files,
+};
+
+use crate::api::Api;
+use crate::environment::DaytonaEnvironment;
+use crate::reconcile::{self, Reached};
+use crate::remote::{Phase, Remote};
+use crate::shape::Shape;
+use crate::tenure::Tenure;
+use crate::{NAME, account, directory, doctor, report};
+
+pub(crate) const FEATURES: &[Feature] = &[
+    Feature::Image,
+    Feature::NetworkOff,
+    Feature::Ephemeral,
+    Feature::Variables,
+    Feature::CpuLimit,
+    Feature::MemoryLimit,
+    Feature::DiskLimit,
+];
+
+/// Sandboxes in the Daytona project to which `DAYTONA_API_KEY` belongs.
+///
+/// There are no persistent folders apart from the sandbox: removing or resetting one deletes its files.
+#[derive(Debug, Clone)]
+pub struct DaytonaBackend {
+    variables: Variables,
+    api: Arc<OnceLock<Result<Api>>>,
+}
+
+impl DaytonaBackend {
+    /// The names of Daytona's variables that it reads, for a caller that keeps them in a file.
+    pub const VARIABLES: &'static [&'static str] =
+        &[account::KEY, account::ADDRESS, account::OLD_ADDRESS, account::OLD_REGION];
+
+    /// Takes the key, the address and the proxy from this process's environment. It contacts nothing.
+    #[must_use]
+    pub fn from_env() -> Self {
+        Self::new(Variables::from_env())
+    }
+
+    /// Takes them from `variables` alone: `DAYTONA_API_KEY`, and optionally `DAYTONA_V2_API_URL`,
+    /// `HTTPS_PROXY`, `NO_PROXY` and `SSL_CERT_FILE`.
+    #[must_use]
+    pub fn new(variables: Variables) -> Self {
+        Self { variables, api: Arc::default() }
+    }
+
+    fn api(&self) -> Result<Api> {
+        self.api.get_or_init(|| account::client(&self.variables).map(Api)).clone()
+    }
+
+    async fn delete(&self, remote: &Remote, spec: &Spec, notices: &Notices) -> Result<()> {
+        let api = self.api()?;
+        if remote.status == Phase::Running
+            && let Ok(environment) =
+                DaytonaEnvironment::new(&api, remote, spec, notices, Tenure::Shared).await
+        {
+            review_synced_files(&(Arc::new(environment) as _), spec, notices).await;
+        }
+        directory::delete(&api, spec, &remote.id).await
+    }
+}
+
+#[async_trait]
+impl Backend for DaytonaBackend {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    async fn open(&self, spec: &Spec, notices: &Notices) -> Result<Arc<dyn Environment>> {
+        let (degraded, api) = (spec.check_features(NAME, FEATURES)?, self.api()?);
+        let (tenure, spec) = Tenure::claim(spec, notices)?;
+        let Reached { remote, is_new } = reconcile::reach(&api, &spec, notices, None).await?;
+        let environment = DaytonaEnvironment::new(&api, &remote, &spec, notices, tenure).await;
+        if is_new && environment.is_err() {
+            let _ = directory::delete(&api, &spec, &remote.id).await;
+        } else if is_new {
+            degraded.into_iter().for_each(|notice| notices.push(notice.kind, notice.message));
+            if account::text(&self.variables, account::OLD_REGION).is_some() {
+                let message =
+                    "DAYTONA_TARGET is for Daytona's old API; the project's default region was used";
+                notices.push(NoticeKind::Config, message);
+            }
+        }
+        Ok(Arc::new(environment?))
+    }
+
+    async fn attach(&self, spec: &Spec, notices: &Notices) -> Result<Option<Arc<dyn Environment>>> {
+        let api = self.api()?;
+        let running = directory::find(&api, spec).await?.filter(|remote| remote.status == Phase::Running);
+        let Some(remote) = running else { return Ok(None) };
+        Ok(Some(Arc::new(DaytonaEnvironment::new(&api, &remote, spec, notices, Tenure::Shared).await?)))
+    }
+
+    async fn list(&self, spec: &Spec) -> Result<Vec<Summary>> {
+        let mut all: Vec<_> =
+            directory::list(&self.api()?, spec).await?.iter().map(report::summary).collect();
+        all.sort_by(|one, other| (&one.profile, &one.task).cmp(&(&other.profile, &other.task)));
+        Ok(all)
+    }
+
+    async fn status(&self, spec: &Spec) -> Result<Option<Status>> {
+        let api = self.api()?;
+        let Some(remote) = directory::find(&api, spec).await? else { return Ok(None) };
+        Ok(Some(report::status(&api, &remote, spec).await))
+    }
+
+    async fn remove(&self, spec: &Spec, purge: bool, notices: &Notices) -> Result<bool> {
+        let Some(remote) = directory::find(&self.api()?, spec).await? else { return Ok(false) };
+        self.delete(&remote, spec, notices).await?;
+        if remote.holds_files() && !purge {
+            let message =
+                "on Daytona a sandbox's files are deleted with it; `sandbox stop` is what keeps them";
+            notices.push(NoticeKind::Files, message);
+        }
+        Ok(true)
+    }
+
+    async fn stop(&self, spec: &Spec) -> Result<bool> {
+        let api = self.api()?;
+        let Some(remote) = directory::find(&api, spec).await? else { return Ok(false) };
+        if !remote.is_persistent() {
+            let message = "Daytona cannot stop a sandbox that was made with `container_persistent: false`";
+            return Err(Error::new(ErrorKind::Unsupported, message).with_hint("use `sandbox rm`"));
+        }
+        api.stop(&remote.id).await.map(|()| true)
+    }
+
+    /// The old sandbox goes only once the settings and the image have been found usable.
+    async fn reset(&self, spec: &Spec, notices: &Notices) -> Result<Arc<dyn Environment>> {
+        spec.check_features(NAME, FEATURES)?;
+        let (api, mut spec) = (self.api()?, spec.clone());
+        let old = directory::find(&api, &spec).await?;
+        if let (Some(shape), None) = (old.as_ref().and_then(Shape::read), spec.image.named()) {
+            spec.image = Setting::Default(shape.image);
+        }
+        crate::image::resolve(&api, spec.image.get(), notices).await?;
+        self.remove(&spec, false, notices).await?;
+        self.open(&spec, notices).await
+    }
+
+    async fn diagnose(&self, spec: &Spec) -> Vec<Check> {
+        doctor::checks(self.api(), spec).await
+    }
+}

@@ -1,0 +1,102 @@
+//! Finds sandboxes: by the ids noted on this host, and by Daytona's search.
+//!
+//! The search lags behind a create, and a sandbox that `rm` or `ls` missed would go on costing
+//! money. The notes are only hints: each is checked against the sandbox's own labels.
+
+use std::fs;
+use std::path::PathBuf;
+
+use sandbox_core::{Result, Spec};
+
+use crate::api::Api;
+use crate::labels;
+use crate::remote::Remote;
+
+/// The file that holds the id of an identity's sandbox. Its version is in the folder's name.
+pub(crate) struct Note(PathBuf);
+
+impl Note {
+    pub fn of(spec: &Spec) -> Self {
+        Self(folder(spec).join(spec.identity.hash()))
+    }
+
+    pub fn read(&self) -> Option<String> {
+        let is_id = |text: &String| {
+            (1..200).contains(&text.len())
+                && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+        };
+        fs::read_to_string(&self.0).ok().filter(is_id)
+    }
+
+    pub fn write(&self, id: &str) {
+        if self.read().as_deref() == Some(id) {
+            return;
+        }
+        let part = self.0.with_extension(format!("{:016x}", fastrand::u64(..)));
+        let write = || {
+            self.0.parent().map_or(Ok(()), make_private_folder)?;
+            fs::write(&part, id)?;
+            fs::rename(&part, &self.0)
+        };
+        if let Err(cause) = write() {
+            tracing::debug!(%cause, "the sandbox's id cannot be noted");
+        }
+    }
+
+    /// Leaves the note of a successor alone.
+    pub fn forget(&self, id: &str) {
+        if self.read().as_deref() == Some(id) {
+            let _ = fs::remove_file(&self.0);
+        }
+    }
+}
+
+pub(crate) fn make_private_folder(path: &std::path::Path) -> std::io::Result<()> {
+    std::os::unix::fs::DirBuilderExt::mode(fs::DirBuilder::new().recursive(true), 0o700).create(path)
+}
+
+fn folder(spec: &Spec) -> PathBuf {
+    spec.sandbox_dir.join(crate::NAME).join("ids-1")
+}
+
+/// The sandbox of `spec`'s identity, as it is now.
+pub(crate) async fn find(api: &Api, spec: &Spec) -> Result<Option<Remote>> {
+    let (note, hash) = (Note::of(spec), spec.identity.hash());
+    let look = async |id: &str| -> Result<_> {
+        Ok(api.get(id).await?.filter(|remote| remote.label(labels::ID) == Some(&hash)))
+    };
+    if let Some(id) = note.read()
+        && let Some(remote) = look(&id).await?
+    {
+        return Ok(Some(remote));
+    }
+    for listed in api.search(labels::ID, &hash).await? {
+        if let Some(remote) = look(&listed.id).await? {
+            note.write(&remote.id);
+            return Ok(Some(remote));
+        }
+    }
+    Ok(None)
+}
+
+/// The sandboxes of `spec`'s home.
+pub(crate) async fn list(api: &Api, spec: &Spec) -> Result<Vec<Remote>> {
+    let home = spec.identity.home_hash();
+    let mut all = api.search(labels::HOME, &home).await?;
+    let files = fs::read_dir(folder(spec)).into_iter().flatten().flatten();
+    let notes: Vec<_> = files.map(|file| Note(file.path())).collect();
+    for note in notes {
+        let Some(id) = note.read().filter(|id| all.iter().all(|one| one.id != *id)) else { continue };
+        match api.get(&id).await? {
+            Some(remote) => all.extend(Some(remote).filter(|one| one.label(labels::HOME) == Some(&home))),
+            None => note.forget(&id),
+        }
+    }
+    Ok(all)
+}
+
+pub(crate) async fn delete(api: &Api, spec: &Spec, id: &str) -> Result<()> {
+    api.delete(id).await?;
+    Note::of(spec).forget(id);
+    Ok(())
+}

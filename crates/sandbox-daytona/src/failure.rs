@@ -1,0 +1,41 @@
+//! Daytona's refusals, each with its next step.
+
+use sandbox_core::{Error, ErrorKind};
+use sandbox_rest::Failure;
+
+use crate::account::HOW_TO_GET_A_KEY;
+
+/// A 429 that waiting does not mend.
+pub(crate) const LIMIT_EXCEEDED: &str = "LIMIT_EXCEEDED";
+
+/// For `map_err`: "cannot `action`: cause".
+pub(crate) fn cannot(action: &str) -> impl FnOnce(Failure) -> Error {
+    move |failure| {
+        let advice = advise(failure.status(), failure.code().unwrap_or_default());
+        let error = failure.into_error(action);
+        match advice {
+            Some((kind, hint)) => Error::new(kind, error.message()).with_hint(hint),
+            None => error,
+        }
+    }
+}
+
+fn advise(status: Option<u16>, code: &str) -> Option<(ErrorKind, &'static str)> {
+    Some(match (status?, code) {
+        (_, LIMIT_EXCEEDED) => (
+            ErrorKind::Backend,
+            "remove sandboxes that you no longer need (see `sandbox ls`), or ask Daytona for a higher limit",
+        ),
+        (_, "ORG_SUSPENDED" | "PROJECT_BUDGET_EXCEEDED" | "INSUFFICIENT_BALANCE") | (402, _) => {
+            (ErrorKind::PermissionDenied, "see the billing page of Daytona's dashboard")
+        }
+        (_, "SANDBOX_NOT_RUNNING") => (ErrorKind::NotRunning, "the next command starts it again"),
+        (_, "PROCESS_START_FAILED") => (ErrorKind::Image, "use an image that has `sh`"),
+        (_, code) if code.starts_with("IMAGE_") => (ErrorKind::Image, "check `daytona_image`"),
+        (401, _) => (ErrorKind::PermissionDenied, HOW_TO_GET_A_KEY),
+        (403, _) => {
+            (ErrorKind::PermissionDenied, "use a key that may write and delete sandboxes, and write images")
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,42 @@
+//! The conformance suite on the fake Daytona, run as `cargo xtask live daytona` runs it.
+#![cfg(target_os = "linux")]
+
+use std::time::Duration;
+
+use sandbox_rig::{Ran, Result, Run};
+use sandbox_tests::{Expect, Fake, Home, Must};
+use serde_json::json;
+
+fn live(fake: &Fake, variable: (&str, &str)) -> Result<Ran> {
+    let home = Home::without_engine();
+    let mut live = home.command(env!("CARGO_BIN_EXE_sandbox-live"));
+    live.arg("daytona").envs(fake.daytona_variables()).envs([variable]);
+    live.start()?.finish_within(Duration::from_mins(8))
+}
+
+fn conforms(driver: &str) {
+    let fake = Fake::daytona().must();
+    let report = live(&fake, ("TERMINAL_DRIVER", driver)).succeeds().stdout;
+    assert!(report.contains(&format!("daytona, {driver} driver: ")), "{report}");
+    let made = fake.order("report", json!({})).must()["sandboxes"].take();
+    assert!(made.as_array().is_some_and(|all| all.iter().all(|one| one["status"] == "deleted")), "{made}");
+}
+
+#[test]
+#[ignore = "needs root and bubblewrap"]
+fn the_guest_driver_conforms() {
+    conforms("guest");
+}
+
+#[test]
+#[ignore = "needs root and bubblewrap"]
+fn the_plain_driver_conforms() {
+    conforms("plain");
+}
+
+#[test]
+#[ignore = "needs root and bubblewrap"]
+fn a_run_that_cannot_log_in_fails() {
+    let report = live(&Fake::daytona().must(), ("DAYTONA_API_KEY", "wrong")).exits(1).stdout;
+    assert!(report.contains("answered 401"), "{report}");
+}
