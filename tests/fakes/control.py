@@ -21,6 +21,11 @@ class Control:
         """Records one request to `route`. Returns the fault that it is to suffer, or an empty dict."""
         with self._lock:
             self._requests.append(route)
+        return self.fault(route)
+
+    def fault(self, route):
+        """`meet`, for a moment that is no request, such as a message in a stream."""
+        with self._lock:
             for planned in self._faults:
                 if planned["route"] != route or planned["times"] == 0:
                     continue

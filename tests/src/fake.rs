@@ -40,6 +40,33 @@ impl Fake {
         [("DAYTONA_API_KEY", "dtn_fake_key_0123456789".to_owned()), ("DAYTONA_V2_API_URL", self.url.clone())]
     }
 
+    /// The fake Modal.
+    pub fn modal() -> Result<Self> {
+        Self::start(&needs::MODAL.program("python")?, "modal_service.py")
+    }
+
+    /// The fake of the gateway to Modal.
+    pub fn modal_gateway() -> Result<Self> {
+        Self::start(&needs::MODAL.program("python")?, "modal_gateway.py")
+    }
+
+    /// What leads a client to [`Fake::modal`] if `is_direct`, or else to [`Fake::modal_gateway`]. Both
+    /// addresses are always this fake's, so no choice of mode can reach a real service.
+    pub fn modal_variables(&self, is_direct: bool) -> Result<Vec<(&'static str, String)>> {
+        let python = needs::MODAL.program("python")?.display().to_string();
+        let mut all = vec![
+            ("MODAL_SERVER_URL", &*self.url),
+            ("MODAL_GATEWAY_URL", &self.url),
+            ("SANDBOX_MODAL_PYTHON", &python),
+        ];
+        if is_direct {
+            all.extend([("MODAL_TOKEN_ID", "ak-fake"), ("MODAL_TOKEN_SECRET", "as-fake-0123456789")]);
+        } else {
+            all.push(("TOOL_GATEWAY_USER_TOKEN", "gateway-fake-0123456789"));
+        }
+        Ok(all.into_iter().map(|(name, value)| (name, value.to_owned())).collect())
+    }
+
     /// The path of a file in `tests/fakes`.
     #[must_use]
     pub fn script(name: &str) -> PathBuf {

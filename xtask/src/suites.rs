@@ -24,6 +24,8 @@ const NEEDS: &[(&str, &[Need])] = &[
     ("daytona", &[needs::DAYTONA, needs::OPENSSL, Need::Debian("procps", "pgrep")]),
     ("sync", needs::IMAGES),
     ("kubernetes", needs::CLUSTER),
+    ("modal", needs::FAKE_PLACES),
+    ("modal", &[needs::MODAL, needs::HERMES]),
     ("unit", needs::PRIVATE_DOCKER),
     ("unit", needs::PRIVATE_PODMAN),
     ("unit", &[needs::OPENSSL, needs::REGISTRY, needs::SSH_CLIENT, needs::SSH_SERVER]),

@@ -21,6 +21,11 @@ pub fn choose(config: &Config, spec: &Spec) -> Result<Box<dyn Backend>> {
             use sandbox_daytona::DaytonaBackend;
             Box::new(DaytonaBackend::new(config.variables(DaytonaBackend::VARIABLES)))
         }
+        #[cfg(feature = "modal")]
+        "modal" => {
+            use sandbox_modal::ModalBackend;
+            Box::new(ModalBackend::new(config.variables(ModalBackend::VARIABLES)))
+        }
         name => return Err(left_out(name)),
     })
 }
@@ -49,10 +54,6 @@ fn has_engine() -> bool {
 }
 
 fn left_out(name: &str) -> Error {
-    let hint = match name {
-        "kubernetes" | "daytona" => "install it with the default cargo features, or set `backend` to another",
-        _ => "set `backend` to another",
-    };
     Error::new(ErrorKind::Unsupported, format!("this build of sandbox has no {name} back end"))
-        .with_hint(hint)
+        .with_hint("install it with the default cargo features, or set `backend` to another")
 }

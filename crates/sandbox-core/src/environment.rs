@@ -15,7 +15,9 @@ pub struct Capabilities {
     /// Commands are kept away from this host's files and processes.
     pub isolated: bool,
     /// A process's input is sent whole before it starts, and its output arrives when it ends.
-    /// Only the plain driver works over such a transport.
+    /// Only the plain driver works over such a transport. Its `wait` must fail with
+    /// [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown) unless the process never started; after
+    /// [`NotRunning`](crate::ErrorKind::NotRunning) the sandbox is recovered for one further try.
     pub buffered: bool,
     /// Nothing mounts [`Spec::home_files`], so [`Sandbox`](crate::Sandbox) is to keep a copy of them
     /// under `~/.hermes`, and fetch those that change there for review.

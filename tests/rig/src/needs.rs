@@ -98,5 +98,8 @@ pub const MCP_CLIENT: Need = PyPi(&["mcp==2.4.1"]);
 /// Hermes Agent, as a peer in the benchmarks and as a real client.
 pub const HERMES: Need = PyPi(&["hermes-agent==0.19.0"]);
 
+/// Modal's own package, which the modal back end drives and its fake is built on.
+pub const MODAL: Need = PyPi(&["modal==1.7.1"]);
+
 /// A second peer in the benchmarks.
 pub const SWE_REX: Need = PyPi(&["swe-rex==1.4.0", "aiohttp"]);

@@ -10,11 +10,14 @@ use sandbox_config::{Config, Loader};
 use sandbox_core::conformance::Suite;
 use sandbox_core::{Backend, Result, Sharing};
 use sandbox_daytona::DaytonaBackend;
+use sandbox_modal::ModalBackend;
 
 type Choose = fn(&Config) -> Box<dyn Backend>;
 
-const BACKENDS: &[(&str, Choose)] =
-    &[("daytona", |config| Box::new(DaytonaBackend::new(config.variables(DaytonaBackend::VARIABLES))))];
+const BACKENDS: &[(&str, Choose)] = &[
+    ("daytona", |config| Box::new(DaytonaBackend::new(config.variables(DaytonaBackend::VARIABLES)))),
+    ("modal", |config| Box::new(ModalBackend::new(config.variables(ModalBackend::VARIABLES)))),
+];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {

@@ -55,7 +55,7 @@ impl AnyDriver {
         match self {
             Self::Guest(driver) => driver.run(run, ends).await,
             Self::Plain(driver) if run.terminal.is_none() => driver.run(run, ends).await,
-            Self::Plain(_) => Err(needs_guest("terminals").into()),
+            Self::Plain(driver) => Err(needs_guest("terminals", driver).into()),
         }
     }
 
@@ -63,7 +63,7 @@ impl AnyDriver {
     pub(crate) fn guest(&self, feature: &str) -> Result<&Arc<GuestDriver>> {
         match self {
             Self::Guest(driver) => Ok(driver),
-            Self::Plain(_) => Err(needs_guest(feature)),
+            Self::Plain(driver) => Err(needs_guest(feature, driver)),
         }
     }
 
@@ -76,12 +76,17 @@ impl AnyDriver {
     }
 }
 
-fn needs_guest(feature: &str) -> Error {
+fn needs_guest(feature: &str, driver: &PlainDriver) -> Error {
+    let hint = if driver.is_buffered() {
+        "this way to the sandbox has no streams, so use another, such as `modal_mode: direct`"
+    } else {
+        "set `driver` to `auto`, and `guest_path` to a build for the sandbox's architecture"
+    };
     Error::new(
         ErrorKind::Unsupported,
         format!("{feature} need the guest, and this sandbox uses the plain driver"),
     )
-    .with_hint("set `driver` to `auto`, and `guest_path` to a build for the sandbox's architecture")
+    .with_hint(hint)
 }
 
 /// The guest sent something that breaks the protocol.

@@ -184,7 +184,9 @@ impl Conversation {
                 // The end of its input makes a supervisor that still lives end the command.
                 *stdin = None;
                 Err(match timeout(LAST_WORDS, control.wait()).await {
-                    Ok(Err(error)) if error.kind() == ErrorKind::OutcomeUnknown => error,
+                    Ok(Err(error)) if error.kind() == ErrorKind::OutcomeUnknown || gathered.is_some() => {
+                        error
+                    }
                     Ok(Err(error)) => outcome_unknown(error.message()),
                     _ => outcome_unknown("the shell that watched over it was lost"),
                 }

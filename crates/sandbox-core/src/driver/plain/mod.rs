@@ -59,13 +59,14 @@ impl PlainDriver {
     }
 
     pub(crate) async fn run(&self, run: &Run, ends: &mut Ends) -> Result<Exit, Stop> {
-        let buffered = self.place.environment.describe().capabilities.buffered;
+        let buffered = self.is_buffered();
         let input = if buffered { Some(self.gather_input(ends).await?) } else { None };
-        let conversation = self.begin().await?;
-        if self.closed.is_cancelled() || ends.output.is_closed() {
-            return Err(closed().into());
+        let mut result = self.attempt(run, input.as_deref(), ends).await;
+        // A buffered transport learns only now that the sandbox is gone, and the command never started.
+        if buffered && matches!(&result, Err(Stop::Failed(error)) if error.kind() == ErrorKind::NotRunning) {
+            self.place.environment.recover().await?;
+            result = self.attempt(run, input.as_deref(), ends).await;
         }
-        let result = Box::pin(conversation.carry(self, run, input.as_deref(), ends)).await;
         match (result, input) {
             (Err(Stop::Refused(failure)), Some(input))
                 if matches!(failure.kind, FailureKind::NoSession | FailureKind::Unprepared) =>
@@ -75,6 +76,18 @@ impl PlainDriver {
             }
             (result, _) => result,
         }
+    }
+
+    async fn attempt(&self, run: &Run, input: Option<&[Vec<u8>]>, ends: &mut Ends) -> Result<Exit, Stop> {
+        let conversation = self.begin().await?;
+        if self.closed.is_cancelled() || ends.output.is_closed() {
+            return Err(closed().into());
+        }
+        Box::pin(conversation.carry(self, run, input, ends)).await
+    }
+
+    pub(crate) fn is_buffered(&self) -> bool {
+        self.place.environment.describe().capabilities.buffered
     }
 
     pub(crate) fn close(&self) {

@@ -1,0 +1,155 @@
+//! The Python process that drives Modal's package. `bridge.py` describes the protocol.
+
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use sandbox_core::{Error, ErrorKind, Result, Variables};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
+use tokio::net::UnixStream;
+use tokio::time::timeout;
+
+use super::failure::{self, Answer, HOW_TO_INSTALL};
+
+const PYTHON: &str = "SANDBOX_MODAL_PYTHON";
+const SOURCE: &str = "SANDBOX_MODAL_BRIDGE";
+/// `-c` puts the working directory on the path, where an agent may have left a `modal.py`.
+const LAUNCH: &str = "import sys; sys.path[:] = filter(None, sys.path); \
+                      import os; exec(os.environ.pop('SANDBOX_MODAL_BRIDGE'))";
+const START_LIMIT: Duration = Duration::from_mins(1);
+const MOST_ANSWER: u64 = 16 << 20;
+
+/// Dropping it lets the process end, once its calls have.
+#[derive(Debug)]
+pub(super) struct Bridge {
+    door: UnixStream,
+}
+
+/// The socket of one call. Dropping it cancels the call.
+pub(super) struct Line(BufReader<UnixStream>);
+
+impl Bridge {
+    pub async fn start(variables: &Variables) -> Result<Self> {
+        let python = find_python(variables)?;
+        let (door, far) = pair().map_err(|cause| Error::io("make a socket", &cause))?;
+        let mut command = tokio::process::Command::new(&python);
+        command
+            .args(["-c", LAUNCH])
+            .env_clear()
+            .envs(variables.iter())
+            .env(SOURCE, include_str!("bridge.py"));
+        // In a group of its own, it is still there for the cleanup after Ctrl-C.
+        let child = command.stdin(far).stdout(Stdio::null()).stderr(Stdio::piped()).process_group(0).spawn();
+        drop(command);
+        let mut child = child.map_err(|cause| {
+            Error::new(ErrorKind::NotInstalled, format!("cannot start {}: {cause}", python.display()))
+                .with_hint(HOW_TO_INSTALL)
+        })?;
+        let (mut line, mut said) = (Line(BufReader::new(door)), Vec::new());
+        let listen = async {
+            if let Some(stderr) = &mut child.stderr {
+                let _ = stderr.take(1 << 20).read_to_end(&mut said).await;
+            }
+        };
+        let greeted = timeout(START_LIMIT, async { tokio::join!(line.read::<()>(), listen).0 }).await;
+        match greeted {
+            Ok(Some(answer)) => {
+                answer.into_result("reach Modal").map(|()| Self { door: line.0.into_inner() })
+            }
+            Ok(None) => Err(failure::did_not_start(&python, &said, variables)),
+            Err(_) => {
+                let _ = child.start_kill();
+                Err(failure::silence("load Modal's package", START_LIMIT))
+            }
+        }
+    }
+
+    /// The bridge says nothing after its greeting, so all that can be read is its end.
+    pub fn is_alive(&self) -> bool {
+        rustix::io::read(&self.door, &mut [0]) == Err(rustix::io::Errno::AGAIN)
+    }
+
+    /// Makes a call that has `N` byte streams, and waits for its first answer.
+    pub async fn call<T: DeserializeOwned, const N: usize>(
+        &self,
+        action: &str,
+        request: &Value,
+    ) -> Result<(T, Line, [UnixStream; N])> {
+        let mut far = Vec::new();
+        let send = async {
+            let mut near = Vec::new();
+            for _ in 0..=N {
+                let (ours, theirs) = pair()?;
+                near.push(ours);
+                far.push(theirs);
+            }
+            self.hand_over(&far).await?;
+            io::Result::Ok(near)
+        };
+        let mut near = send.await.map_err(|cause| Error::io(action, &cause))?;
+        let mut line = Line(BufReader::new(near.remove(0)));
+        let exchange = async {
+            line.0.get_mut().write_all(format!("{request}\n").as_bytes()).await.ok()?;
+            line.read::<T>().await
+        };
+        // macOS may close a socket in transit that has no other reference, so `far` is kept until
+        // the answer. Its presence hides the bridge's end from the line.
+        let answer = tokio::select! { biased; answer = exchange => answer, () = self.ended() => None };
+        let done = answer.ok_or_else(|| failure::lost(action))?.into_result(action)?;
+        Ok((done, line, near.try_into().map_err(|_| failure::lost(action))?))
+    }
+
+    async fn hand_over(&self, sockets: &[OwnedFd]) -> io::Result<()> {
+        let sockets: Vec<_> = sockets.iter().map(AsFd::as_fd).collect();
+        let send = || {
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
+            let mut rights = SendAncillaryBuffer::new(&mut space);
+            rights.push(SendAncillaryMessage::ScmRights(&sockets));
+            Ok(sendmsg(&self.door, &[IoSlice::new(b".")], &mut rights, SendFlags::empty())?)
+        };
+        self.door.async_io(Interest::WRITABLE, send).await.map(drop)
+    }
+
+    async fn ended(&self) {
+        let read = || Ok(rustix::io::read(&self.door, &mut [0])?);
+        let _ = self.door.async_io(Interest::READABLE, read).await;
+    }
+}
+
+impl Line {
+    /// `None` if the bridge has ended.
+    pub async fn read<T: DeserializeOwned>(&mut self) -> Option<Answer<T>> {
+        let mut text = Vec::new();
+        (&mut self.0).take(MOST_ANSWER).read_until(b'\n', &mut text).await.ok()?;
+        serde_json::from_slice(&text).ok()
+    }
+}
+
+/// Our end, and the bridge's.
+fn pair() -> io::Result<(UnixStream, OwnedFd)> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    Ok((UnixStream::from_std(ours)?, theirs.into()))
+}
+
+/// pipx and uv keep the package in an environment of its own, beside the `modal` program.
+fn find_python(variables: &Variables) -> Result<PathBuf> {
+    let beside_modal = || {
+        let python = variables.find_program("modal")?.canonicalize().ok()?.with_file_name("python3");
+        python.is_file().then_some(python)
+    };
+    let named = variables.get(PYTHON).map(PathBuf::from);
+    named.or_else(beside_modal).or_else(|| variables.find_program("python3")).ok_or_else(|| {
+        Error::new(
+            ErrorKind::NotInstalled,
+            "Modal is reached through Python, and there is no `python3` on PATH",
+        )
+        .with_hint(HOW_TO_INSTALL)
+    })
+}

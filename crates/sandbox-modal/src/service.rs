@@ -1,0 +1,82 @@
+//! What a sandbox's life needs of Modal, whichever way it is reached.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sandbox_core::{Error, ErrorKind, Process, Result, Spawn, Spec};
+
+use crate::shape::Shape;
+use crate::store::{Record, Saved};
+
+/// A call about a sandbox that has ended fails with [`ErrorKind::NotFound`].
+#[async_trait]
+pub(crate) trait Service: Send + Sync {
+    /// The running sandbox called `name`, of which the host remembers `record`.
+    async fn find(&self, name: &str, record: Option<&Record>) -> Result<Option<Found>>;
+
+    /// The running sandboxes of `spec`'s home, of which the host remembers `records`.
+    async fn list(&self, spec: &Spec, records: &[Record]) -> Result<Vec<Found>>;
+
+    /// Makes at most one sandbox. Saved files that no longer exist are done without.
+    async fn create(&self, order: &Order<'_>) -> Result<Found>;
+
+    async fn spawn(&self, id: &str, request: Spawn) -> Result<Process>;
+
+    /// Runs a short script with no helper processes, and gives its output.
+    async fn script(&self, id: &str, script: &str, arguments: &[&str]) -> Result<String>;
+
+    /// Saves the files of a sandbox that goes on running. `None` if only its end can save them.
+    async fn snapshot(&self, id: &str, limit: Duration) -> Result<Option<String>>;
+
+    /// Ends it. `save` asks for its files to be saved first, where `snapshot` cannot do that.
+    async fn terminate(&self, id: &str, save: bool) -> Result<()>;
+
+    async fn delete_snapshot(&self, snapshot: &str) -> Result<()>;
+
+    /// Tries the credentials, and says in a few words what answered.
+    async fn greet(&self) -> Result<String>;
+}
+
+/// A sandbox to make.
+pub(crate) struct Order<'a> {
+    pub name: &'a str,
+    pub spec: &'a Spec,
+    pub image: &'a str,
+    pub shape: &'a Shape,
+    /// The task's files, if the sandbox keeps them.
+    pub saved: Option<&'a Saved>,
+}
+
+/// A running sandbox.
+pub(crate) struct Found {
+    pub id: String,
+    pub name: String,
+    /// `None` if this version cannot tell how it was made.
+    pub shape: Option<Shape>,
+    /// Its profile and task, which may have been cut to fit a tag.
+    pub profile: String,
+    pub task: String,
+    pub private: bool,
+}
+
+/// Turns the failure that says that something is gone into `None`.
+pub(crate) fn unless_gone<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+pub(crate) fn script_failed(complaint: &str) -> Error {
+    Error::new(ErrorKind::Image, format!("the sandbox cannot be set up: {complaint}"))
+        .with_hint("use an image that has `sh` and the POSIX tools, and runs as root")
+}
+
+/// 128 bits, in the form of a UUID.
+pub(crate) fn random_id() -> String {
+    use std::hash::{BuildHasher, RandomState};
+    // The standard library seeds these keys from the system, and changes them on each call.
+    let [high, low] = [(); 2].map(|()| RandomState::new().hash_one(std::process::id()));
+    let digits = format!("{high:016x}{low:016x}");
+    format!("{}-{}-4{}-8{}-{}", &digits[..8], &digits[8..12], &digits[13..16], &digits[17..20], &digits[20..])
+}

@@ -1,0 +1,234 @@
+//! What the host remembers, under `<sandbox_dir>/modal/<mode>`: sandboxes, saved files and locks.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use sandbox_core::{Error, ErrorKind, Result, Spec};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use crate::mode::Mode;
+use crate::service::random_id;
+use crate::shape::Shape;
+
+/// The number in each ending is the version of that format.
+const RECORD: &str = "sandbox-1.json";
+const SAVED: &str = "files-1.json";
+/// The holder of a turn may be waiting for Modal to pull an image.
+const TURN_LIMIT: Duration = Duration::from_mins(20);
+
+/// One sandbox. Modal may have ended it since.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub name: String,
+    pub id: String,
+    /// The home's hash, since several homes may share one `sandbox_dir`.
+    pub home: String,
+    pub profile: String,
+    pub task: String,
+    pub created: DateTime<Utc>,
+    pub private: bool,
+    /// Unknown for a sandbox that was taken over.
+    pub image: Option<String>,
+    pub shape: Shape,
+    pub phase: Phase,
+    /// The processes that it had before any command ran.
+    pub residents: Vec<u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Phase {
+    Running,
+    /// Ended on request, with its files saved.
+    Stopped,
+    /// Ended when nothing ran in it, so the next one goes on with its shell state.
+    Parked,
+}
+
+/// A task's saved files, which outlive its sandboxes.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Saved {
+    /// The image that they lie on.
+    pub image: Option<String>,
+    /// What the gateway keeps them under.
+    pub key: String,
+    /// When they were last saved.
+    pub taken: Option<DateTime<Utc>>,
+    /// Modal's snapshots, oldest first. A later one may be built on an earlier one.
+    pub snapshots: Vec<String>,
+    /// The sandbox that the last snapshot is of, while nothing has been started from it.
+    pub last_of: Option<String>,
+}
+
+impl Saved {
+    pub fn new(image: Option<String>) -> Self {
+        Self { image, key: random_id(), taken: None, snapshots: Vec::new(), last_of: None }
+    }
+}
+
+/// It goes with this value, even if a child between `fork` and `exec` shares the file.
+pub(crate) struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Store(PathBuf);
+
+impl Store {
+    pub fn new(spec: &Spec, mode: Mode) -> Self {
+        Self(spec.sandbox_dir.join(crate::NAME).join(mode.name()))
+    }
+
+    pub fn has_trace(&self, name: &str) -> bool {
+        [RECORD, SAVED].iter().any(|ending| self.path(name, ending).exists())
+    }
+
+    pub fn record(&self, name: &str) -> Result<Option<Record>> {
+        read(&self.path(name, RECORD))
+    }
+
+    /// Those of `spec`'s home that can be read.
+    pub fn records(&self, spec: &Spec) -> Vec<Record> {
+        let paths = fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path());
+        let paths = paths.filter(|path| path.as_os_str().as_encoded_bytes().ends_with(RECORD.as_bytes()));
+        let records = paths.filter_map(|path| {
+            read::<Record>(&path).ok()?.filter(|record| self.path(&record.name, RECORD) == path)
+        });
+        records.filter(|record| record.home == spec.identity.home_hash()).collect()
+    }
+
+    pub fn write_record(&self, record: &Record) -> Result<()> {
+        self.write(&self.path(&record.name, RECORD), record)
+    }
+
+    /// False if there was none.
+    pub fn remove_record(&self, name: &str) -> Result<bool> {
+        remove(&self.path(name, RECORD))
+    }
+
+    pub fn saved(&self, name: &str) -> Result<Option<Saved>> {
+        read(&self.path(name, SAVED))
+    }
+
+    pub fn write_saved(&self, name: &str, saved: &Saved) -> Result<()> {
+        self.write(&self.path(name, SAVED), saved)
+    }
+
+    /// False if there were none.
+    pub fn remove_saved(&self, name: &str) -> Result<bool> {
+        remove(&self.path(name, SAVED))
+    }
+
+    /// The right to make, end or record the sandboxes of a task, until it is dropped.
+    pub async fn turn(&self, name: &str) -> Result<Lock> {
+        let (path, began) = (self.path(name, "lock"), Instant::now());
+        let file = self.open(&path)?;
+        while !took(&path, file.try_lock())? {
+            if began.elapsed() > TURN_LIMIT {
+                let message = format!("another process has held {} for {TURN_LIMIT:?}", path.display());
+                return Err(Error::new(ErrorKind::NoAnswer, message).with_hint("end that process"));
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(Lock(file))
+    }
+
+    /// Shows other processes that the sandbox has a handle, until it is dropped. It needs the turn.
+    pub fn hold(&self, name: &str) -> Result<Lock> {
+        let path = self.path(name, "handles");
+        let file = self.open(&path)?;
+        took(&path, file.try_lock_shared()).map(|_| Lock(file))
+    }
+
+    /// Whether any process has a [`Store::hold`]. It needs the turn.
+    pub fn is_held(&self, name: &str) -> Result<bool> {
+        let path = self.path(name, "handles");
+        let lock = Lock(self.open(&path)?);
+        Ok(!took(&path, lock.0.try_lock())?)
+    }
+
+    fn path(&self, name: &str, ending: &str) -> PathBuf {
+        self.0.join(format!("{name}.{ending}"))
+    }
+
+    fn open(&self, path: &Path) -> Result<File> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
+        made.and_then(|()| File::options().create(true).truncate(true).write(true).open(path))
+            .map_err(|cause| Error::io(format_args!("write {}", path.display()), &cause))
+    }
+
+    fn write(&self, path: &Path, value: &impl Serialize) -> Result<()> {
+        let part = path.with_extension("part");
+        let mut file = self.open(&part)?;
+        let mut write = || {
+            file.write_all(&serde_json::to_vec(value)?)?;
+            file.sync_data()?;
+            fs::rename(&part, path)
+        };
+        write().map_err(|cause| Error::io(format_args!("write {}", path.display()), &cause))
+    }
+}
+
+fn took(path: &Path, lock: Result<(), TryLockError>) -> Result<bool> {
+    match lock {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(cause)) => Err(Error::io(format_args!("lock {}", path.display()), &cause)),
+    }
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    match fs::read(path) {
+        Ok(bytes) => serde_json::from_slice(&bytes).map(Some).map_err(|cause| {
+            let cause = sandbox_core::printable(&cause.to_string());
+            Error::new(ErrorKind::Io, format!("{} is damaged: {cause:.200}", path.display()))
+                .with_hint("mend it, or start the task afresh with `sandbox rm --purge`")
+        }),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(cause) => Err(Error::io(format_args!("read {}", path.display()), &cause)),
+    }
+}
+
+fn remove(path: &Path) -> Result<bool> {
+    match fs::remove_file(path) {
+        Ok(()) => Ok(true),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(false),
+        Err(cause) => Err(Error::io(format_args!("remove {}", path.display()), &cause)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_files_of_the_first_release_are_read() {
+        let record = r#"{"name":"n","id":"sb-1","home":"h","profile":"p","task":"a b","private":false,
+            "created":"2026-01-02T03:04:05Z","image":"i","phase":"parked","residents":[1],"shape":{
+            "network":true,"keeps_files":true,"millicpus":1000,"memory_mb":0,"image":"1","variables":"2"}}"#;
+        assert_eq!(serde_json::from_str::<Record>(record).unwrap().phase, Phase::Parked);
+        let saved = r#"{"image":"i","key":"k","taken":null,"snapshots":["im-1"],"last_of":"sb-1"}"#;
+        assert_eq!(serde_json::from_str::<Saved>(saved).unwrap().snapshots, ["im-1"]);
+    }
+
+    #[test]
+    fn a_damaged_file_is_named_and_never_taken_for_none() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store(folder.path().to_owned());
+        assert!(store.saved("n").unwrap().is_none());
+        for text in ["", "{", "[]", "null", "{\"key\":7}"] {
+            fs::write(store.path("n", SAVED), text).unwrap();
+            assert!(store.saved("n").unwrap_err().message().contains("n.files-1.json is damaged"), "{text}");
+        }
+    }
+}
