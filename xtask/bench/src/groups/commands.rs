@@ -64,15 +64,15 @@ fn run(bench: &Bench) -> Result<Vec<Row>> {
     let [loaded_after_pause, ours_after_pause] =
         race(rounds, [(few, &mut || after_pause(&loaded)), (few, &mut || after_pause(&empty))])?;
     let [program, docker] = program_and_docker(bench)?;
-    let bar = |label, time, is_ours| Bar { label, time, is_ours };
+    let entry = |label, time, is_ours| Bar { label, time, is_ours };
     let mut bars = [
-        bar("sandbox, as a library", ours_after_gap, true),
-        bar("bash -c, with no sandbox", bare_after_gap, false),
-        bar("sandbox exec", program, true),
-        bar("Hermes Agent with the plugin", plugin_after_gap, true),
-        bar("docker exec", docker, false),
-        bar("SWE-ReX, with no container", swe_rex_time, false),
-        bar(HERMES, hermes_after_gap, false),
+        entry("sandbox, as a library", ours_after_gap, true),
+        entry("bash -c, with no sandbox", bare_after_gap, false),
+        entry("sandbox exec", program, true),
+        entry("Hermes Agent with the plugin", plugin_after_gap, true),
+        entry("docker exec", docker, false),
+        entry("SWE-ReX, with no container", swe_rex_time, false),
+        entry(HERMES, hermes_after_gap, false),
     ];
     bench.publish("speed.svg", &chart::render("Median time of one warm command", &mut bars))?;
 
