@@ -16,6 +16,8 @@ use crate::terminal::{self, RawMode};
 
 /// After a signal, output that its reader leaves waiting for this long is dropped.
 const READER_LIMIT: Duration = Duration::from_millis(500);
+const CONTROL_D: u8 = 4;
+const CONTROL_D_PERIOD: Duration = Duration::from_millis(250);
 
 /// Passes the output on as it comes. `terminal` is the size of the command's terminal, if it has one.
 pub async fn stream(
@@ -35,7 +37,7 @@ pub async fn stream(
         while_read(context, console.flush()).await;
         raw_mode = RawMode::enter(console)?;
     }
-    let result = attend(context, &control, input, pass_output(context, running)).await;
+    let result = attend(context, &control, input, terminal.is_some(), pass_output(context, running)).await;
     if terminal.is_some() {
         if !result.as_ref().is_ok_and(|outcome| outcome.ending == Ending::Exited) {
             terminal::reset_screen(console);
@@ -47,11 +49,16 @@ pub async fn stream(
 }
 
 /// Keeps the output, up to the command's cap.
-pub async fn capture(context: &Context, sandbox: &Sandbox, command: Command) -> Result<Output> {
+pub async fn capture(
+    context: &Context,
+    sandbox: &Sandbox,
+    command: Command,
+    on_terminal: bool,
+) -> Result<Output> {
     let mut running = sandbox.start(command).await?;
     let _handling = context.signals.handle();
     let (control, input) = (running.control(), running.take_input());
-    attend(context, &control, input, running.capture()).await
+    attend(context, &control, input, on_terminal, running.capture()).await
 }
 
 /// The exit status for `outcome`, with a word about a timeout.
@@ -77,6 +84,7 @@ async fn attend<T>(
     context: &Context,
     control: &Control,
     mut input: Option<Input>,
+    on_terminal: bool,
     end: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     let watch = async {
@@ -92,7 +100,7 @@ async fn attend<T>(
         biased;
         result = &mut end => return result,
         never = watch => match never {},
-        Err(error) = feed(&mut input) => error,
+        Err(error) = feed(&mut input, on_terminal) => error,
     };
     // The input stays open meanwhile, so that the command cannot take a part of it for the whole.
     control.interrupt();
@@ -101,13 +109,18 @@ async fn attend<T>(
     if context.signals.received().is_some() { result } else { Err(failure) }
 }
 
-async fn feed(slot: &mut Option<Input>) -> Result<()> {
+async fn feed(slot: &mut Option<Input>, on_terminal: bool) -> Result<()> {
     let Some(input) = slot else { return Ok(()) };
     let mut stdin = Stdin::open()?;
     while let Some(chunk) = stdin.next().await? {
         if input.write_all(&chunk).await.is_err() {
             break;
         }
+    }
+    // A terminal's only end of file is a key, and one that is typed ahead is lost when a line editor
+    // changes the terminal's mode. So it is pressed until the command ends, as a pipe stays at its end.
+    while on_terminal && input.write_all(&[CONTROL_D]).await.is_ok() {
+        tokio::time::sleep(CONTROL_D_PERIOD).await;
     }
     *slot = None;
     Ok(())

@@ -104,6 +104,17 @@ fn a_terminal_inside_needs_none_outside() {
 }
 
 #[test]
+#[ignore = "needs an engine"]
+fn a_shell_on_a_terminal_ends_with_its_piped_input() {
+    let user = User::new();
+    for args in [&["shell"][..], &["exec", "-it", "bash"], &["exec", "-it", "--json", "bash"]] {
+        let ran = user.sandbox(args).run_with_input("sleep 0.3; echo $((6 * 7)); (exit 3)\n").exits(3);
+        assert!(ran.stdout.contains("42"), "{ran}");
+    }
+    user.sandbox(["shell"]).run().succeeds();
+}
+
+#[test]
 fn colour_is_for_a_terminal_without_no_color() {
     let home = Home::without_engine();
     let screen = |args: &[&str], no_color: &str| {

@@ -59,7 +59,7 @@ impl Args {
             return foreground::stream(context, &sandbox, command, size).await;
         }
 
-        let output = foreground::capture(context, &sandbox, command).await?;
+        let output = foreground::capture(context, &sandbox, command, self.tty).await?;
         let _handling = context.signals.handle();
         if !self.json {
             replay(context, Stream::Stdout, &output.stdout, "standard output").await;
