@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, Parser};
 
 use crate::commands::Command;
@@ -68,7 +69,7 @@ impl Invocation {
             let Cli { global, command } = Cli::from_arg_matches_mut(&mut matches)?;
             Ok(Self { global, command, wants_json })
         });
-        parsed.unwrap_or_else(|error| refuse(&error))
+        parsed.unwrap_or_else(|error| refuse(error))
     }
 }
 
@@ -79,7 +80,11 @@ fn wants_json(matches: &ArgMatches) -> bool {
     }
 }
 
-fn refuse(error: &clap::Error) -> ! {
+fn refuse(mut error: clap::Error) -> ! {
+    // By its spelling, the nearest to this likely guess is `prune`.
+    if std::env::args_os().nth(1).is_some_and(|first| first == "run") {
+        error.insert(ContextKind::SuggestedSubcommand, ContextValue::Strings(vec!["exec".to_owned()]));
+    }
     let mut options = std::env::args_os().take_while(|word| word != "--");
     if error.use_stderr() && options.any(|word| word == "--json") {
         let text = error.to_string();
