@@ -124,7 +124,7 @@ fn published() -> Result<Vec<String>> {
 }
 
 fn members() -> Result<Vec<String>> {
-    let tree = cargo().args(["tree", "--locked", "--workspace", "--depth=0"]).read()?;
+    let tree = cargo().args(["tree", "--locked", "--workspace", "--depth=0", "--prefix=none"]).read()?;
     Ok(tree.lines().filter_map(|line| line.split_whitespace().next()).map(str::to_owned).collect())
 }
 
