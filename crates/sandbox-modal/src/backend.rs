@@ -26,7 +26,6 @@ pub struct ModalBackend {
 
 impl ModalBackend {
     /// The variables that hold credentials, or say where they are used.
-    #[doc(hidden)]
     pub const VARIABLES: &[&str] = &[
         "MODAL_ENVIRONMENT",
         "MODAL_GATEWAY_URL",

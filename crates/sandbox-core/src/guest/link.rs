@@ -79,6 +79,7 @@ impl Link {
     /// For a transport on which each write is a round trip. The word that a finished command may be
     /// forgotten then waits for the next write, or for 5 s, so that it holds up no command.
     #[must_use]
+    #[doc(hidden)]
     pub fn batch_closes(mut self) -> Self {
         self.batches_closes = true;
         self
