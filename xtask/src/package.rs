@@ -52,7 +52,7 @@ struct Installer {
 impl Installer {
     fn install_commit(&self) -> Result<PathBuf> {
         let url = format!("file://{}", workspace_dir().display());
-        let mut install = self.cargo_install();
+        let mut install = self.cargo_install()?;
         install.args(["--git", &url, "--rev", &git(&["rev-parse", "HEAD"])?, "sandbox-cli"]);
         self.finish(install, "from-git")
     }
@@ -67,12 +67,11 @@ impl Installer {
         }
         child::run(package.args(self.debug.then_some("--no-verify")))?;
 
-        let mut install = self.cargo_install();
+        let mut install = self.cargo_install()?;
         let unpacked = |name: &str| self.outside.work_dir().join(format!("{name}-{VERSION}"));
         for name in &names {
             let archive = built.join(format!("package/{name}-{VERSION}.crate"));
-            // With their packed times, the files would look older than an earlier run's build.
-            Command::new("tar").arg("-xmzf").arg(archive).current_dir(self.outside.work_dir()).read()?;
+            Command::new("tar").arg("-xzf").arg(archive).current_dir(self.outside.work_dir()).read()?;
             has_papers(&unpacked(name))?;
             if name != "sandbox-cli" {
                 let patch = format!("patch.crates-io.{name}.path='{}'", unpacked(name).display());
@@ -83,17 +82,20 @@ impl Installer {
         self.finish(install, "from-crates")
     }
 
-    fn cargo_install(&self) -> Command {
+    fn cargo_install(&self) -> Result<Command> {
         let mut install = cargo();
         install.current_dir(self.outside.work_dir()).args(["install", "--locked"]);
-        install.env_remove("SANDBOX_GUEST_PREBUILT").env_remove("SANDBOX_GUEST_TARGET_DIR");
+        for name in ["CARGO_TARGET_DIR", "SANDBOX_GUEST_PREBUILT", "SANDBOX_GUEST_TARGET_DIR"] {
+            install.env_remove(name);
+        }
         if self.debug {
             let shared = target_dir().join("package-check");
+            forget_own_crates(&shared)?;
             install.args(["--debug", "--target-dir"]).arg(&shared);
             install.env("CARGO_PROFILE_DEV_DEBUG", "false").env("CARGO_INCREMENTAL", "0");
             install.env("SANDBOX_GUEST_TARGET_DIR", shared.join("guest"));
         }
-        install
+        Ok(install)
     }
 
     fn finish(&self, mut install: Command, name: &str) -> Result<PathBuf> {
@@ -101,6 +103,14 @@ impl Installer {
         child::run(install.arg("--root").arg(&root))?;
         Ok(root.join("bin/sandbox"))
     }
+}
+
+/// Cargo takes the files of its own git checkouts for unchanged, so it would install what an earlier
+/// run built from another commit.
+fn forget_own_crates(built: &Path) -> Result<()> {
+    fs::create_dir_all(built)?;
+    let mut find = Command::new("find");
+    find.arg(built).args(["-path", "*/.fingerprint/sandbox-*", "-delete"]).read().map(drop)
 }
 
 fn check(stage: &Stage, binary: &Path) -> Result<()> {
