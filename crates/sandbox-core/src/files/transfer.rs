@@ -126,15 +126,14 @@ async fn drive(sandbox: &Sandbox, task: FileTask, ends: &mut Ends) -> Result<Exi
     let AnyDriver::Guest(driver) = &sandbox.0.driver else {
         return Ok(plain::perform(&*sandbox.0.place.environment, &task, ends).await?);
     };
-    let id = format!("{:016x}", random());
-    let plan = Plan {
-        opening: Request::Files { id: id.clone(), task },
+    let plan = |id: String| Plan {
+        opening: Request::Files { id: id.clone(), task: task.clone() },
         needs: Some(capability::FILES),
         resume: Some(Attach { id, from: Some(0), ..Attach::default() }),
         timeout: None,
         until: Until::Exit,
     };
-    driver.drive(plan, ends).await
+    driver.drive_new(format!("{:016x}", random()), plan, ends).await
 }
 
 /// The error for a failure on either side.

@@ -94,3 +94,15 @@ async fn a_command_sent_into_a_dead_link_runs_once() {
     let output = sandbox.execute(Command::new("cat >>count; cat count").stdin("ran")).await.unwrap();
     assert_eq!((output.stdout.text().as_ref(), machine.links.load(SeqCst)), ("ran", 2));
 }
+
+#[tokio::test]
+async fn a_file_task_sent_into_a_dead_link_is_not_taken_for_a_missing_file() {
+    let machine = Machine::start(&spec());
+    machine.keeps_links.store(true, SeqCst);
+    let sandbox = machine.open().await;
+    let path = machine.folder.path().join("note");
+    sandbox.write_file(&path, "here").await.unwrap();
+    machine.latest.lock().unwrap().take().unwrap().shutdown(std::net::Shutdown::Write).unwrap();
+    assert_eq!(sandbox.read_file(&path).await.unwrap(), b"here");
+    assert_eq!(machine.links.load(SeqCst), 2);
+}

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use sandbox_guest::wire::{Attach, Exit, FailureKind, Reply, Request, Run, capability};
+use sandbox_guest::wire::{Attach, Exit, Reply, Request, Run, capability};
 use tokio::time::Instant;
 
 use connection::Connection;
@@ -25,6 +25,8 @@ const GRACE: Duration = Duration::from_secs(5);
 const ANSWER_LIMIT: Duration = Duration::from_secs(20);
 /// How long a back end may take to give a link. It may have to upload the guest.
 const CONNECT_LIMIT: Duration = Duration::from_mins(3);
+/// How often a request that never arrives is sent.
+const MOST_SENDS: u32 = 3;
 
 pub(crate) struct GuestDriver {
     place: Arc<Place>,
@@ -49,36 +51,45 @@ impl GuestDriver {
         Ok(Some(driver))
     }
 
-    /// A run that went into a link that was dead already is sent once more, under a new id.
     pub(crate) async fn run(&self, run: &Run, ends: &mut Ends) -> Result<Exit, Stop> {
-        match self.send(run, ends).await {
-            Err(Stop::Refused(failure)) if failure.kind == FailureKind::NotFound && !ends.has_started() => {
-                let mut id = format!("{:016x}", crate::identity::random());
-                id.truncate(run.id.len());
-                self.send(&Run { id, ..run.clone() }, ends).await
-            }
-            result => result,
-        }
-    }
-
-    async fn send(&self, run: &Run, ends: &mut Ends) -> Result<Exit, Stop> {
         let is_job = run.job.is_some();
-        let plan = Plan {
-            opening: Request::Run(Box::new(run.clone())),
+        let plan = |id: String| Plan {
+            resume: Some(Attach { id: id.clone(), from: (!is_job).then_some(0), ..Attach::default() }),
+            opening: Request::Run(Box::new(Run { id, ..run.clone() })),
             needs: if run.terminal.is_some() {
                 Some(capability::TERMINALS)
             } else {
                 is_job.then_some(capability::JOBS)
             },
-            resume: Some(Attach { id: run.id.clone(), from: (!is_job).then_some(0), ..Attach::default() }),
             timeout: run.timeout_ms.filter(|_| !is_job).map(Duration::from_millis),
             until: if is_job { Until::Started } else { Until::Exit },
         };
-        self.drive(plan, ends).await
+        self.drive_new(run.id.clone(), plan, ends).await
+    }
+
+    /// Carries a stream that starts something under `id`. A request that went into a link that was
+    /// dead already is sent again, under a new id.
+    pub(crate) async fn drive_new(
+        &self,
+        mut id: String,
+        plan: impl Fn(String) -> Plan,
+        ends: &mut Ends,
+    ) -> Result<Exit, Stop> {
+        for _ in 0..MOST_SENDS {
+            if let Some(exit) = self.send(plan(id.clone()), ends).await? {
+                return Ok(exit);
+            }
+            id = format!("{:016x}", crate::identity::random()).chars().take(id.len()).collect();
+        }
+        Err(never_arrived().into())
     }
 
     /// Carries one stream from its opening request to its end.
     pub(crate) async fn drive(&self, plan: Plan, ends: &mut Ends) -> Result<Exit, Stop> {
+        Ok(self.send(plan, ends).await?.ok_or_else(never_arrived)?)
+    }
+
+    async fn send(&self, plan: Plan, ends: &mut Ends) -> Result<Option<Exit>, Stop> {
         let connection = self.live_connection(plan.needs).await?;
         pump::drive(self, connection, plan, ends).await
     }
@@ -168,6 +179,11 @@ impl GuestDriver {
     fn check_open(&self) -> Result<()> {
         if self.closed.load(Ordering::SeqCst) { Err(crate::cleanup::closed()) } else { Ok(()) }
     }
+}
+
+fn never_arrived() -> Error {
+    Error::new(ErrorKind::NotRunning, "the connection to the sandbox keeps breaking, and nothing was started")
+        .with_hint("try again, or see `sandbox doctor`")
 }
 
 async fn dial(place: &Place) -> Result<Option<Arc<Connection>>> {

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_guest::wire::{Attach, Channel, Exit, MOST_DATA, Reply, Request, WINDOW};
+use sandbox_guest::wire::{Attach, Channel, Exit, FailureKind, MOST_DATA, Reply, Request, WINDOW};
 use tokio::time::Instant;
 
 use super::connection::{Connection, Stream, silence};
@@ -92,12 +92,13 @@ struct Deadline {
     allowance: Option<usize>,
 }
 
+/// `None` if the guest shows that the request, which would have started something, never arrived.
 pub(super) async fn drive(
     driver: &GuestDriver,
     connection: Arc<Connection>,
     plan: Plan,
     ends: &mut Ends,
-) -> Result<Exit, Stop> {
+) -> Result<Option<Exit>, Stop> {
     if ends.output.is_closed() {
         return Err(abandoned().into());
     }
@@ -105,6 +106,7 @@ pub(super) async fn drive(
     ends.wishes.mark_changed();
     let now = Instant::now();
     let runs_something = matches!(plan.opening, Request::Run(_));
+    let starts_something = runs_something || matches!(plan.opening, Request::Files { .. });
     let mut pump = Pump {
         stream: connection.stream(&plan.opening)?,
         until: plan.until,
@@ -137,13 +139,14 @@ pub(super) async fn drive(
             Err(Stop::Refused(failure))
                 if pump.fruitless_resumes > 0 && !ends.has_started() && now.elapsed() < GRACE =>
             {
-                return Err(Stop::Refused(failure));
+                let never_arrived = starts_something && failure.kind == FailureKind::NotFound;
+                return if never_arrived { Ok(None) } else { Err(Stop::Refused(failure)) };
             }
             // It is gone from the guest: whether it ran cannot be told.
             Err(Stop::Refused(_)) if pump.fruitless_resumes > 0 => {
                 break super::reader::broken(&std::io::ErrorKind::UnexpectedEof.into());
             }
-            done => return done,
+            done => return done.map(Some),
         }
     };
     let Pump { stream, output, .. } = pump;

@@ -119,7 +119,10 @@ impl Server {
             Request::Run(run) => self.start(address, *run)?,
             Request::Attach(attach) => self.attach(address, &attach)?,
             Request::Dial { port } => self.open(address, Operation::dial(Dial::start(port)?)),
-            Request::Files { id, task } => self.open(address, super::files::start(id, &task)?),
+            Request::Files { id, task } => {
+                self.check_unused(&id)?;
+                self.open(address, super::files::start(id, &task)?);
+            }
             Request::Jobs => {
                 let started = self.operations.values().filter(|operation| operation.failure.is_none());
                 return Ok(Some(Reply::Jobs(started.filter_map(Operation::describe_job).collect())));
@@ -155,10 +158,15 @@ impl Server {
         }
     }
 
-    fn start(&mut self, address: Address, mut run: Run) -> Result<(), Failure> {
-        if self.find(&run.id).is_some() || self.barred.contains(&run.id) {
+    fn check_unused(&mut self, id: &str) -> Result<(), Failure> {
+        if self.find(id).is_some() || self.barred.iter().any(|barred| barred == id) {
             return Err(Failure::new(FailureKind::AlreadyExists, "that id is in use"));
         }
+        Ok(())
+    }
+
+    fn start(&mut self, address: Address, mut run: Run) -> Result<(), Failure> {
+        self.check_unused(&run.id)?;
         if let Some(description) = &mut run.job {
             description.truncate(description.floor_char_boundary(MOST_DESCRIPTION));
             if self.running_jobs() >= MOST_JOBS {
