@@ -100,7 +100,7 @@ impl Api {
         loop {
             match self.0.delete(&["sandboxes", id]).repeatable().send::<IgnoredAny>().await {
                 Err(failure) if is_out_of_turn(&failure) && self.get(id).await?.is_some() => {
-                    wait.pause().await?
+                    wait.pause().await?;
                 }
                 Err(failure) if !is_gone(&failure) && !is_out_of_turn(&failure) => {
                     return Err(cannot("delete the sandbox")(failure));

@@ -83,7 +83,9 @@ impl Backend for DaytonaBackend {
         if is_new && environment.is_err() {
             let _ = directory::delete(&api, &spec, &remote.id).await;
         } else if is_new {
-            degraded.into_iter().for_each(|notice| notices.push(notice.kind, notice.message));
+            if let Some(notice) = degraded {
+                notices.push(notice.kind, notice.message);
+            }
             if account::text(&self.variables, account::OLD_REGION).is_some() {
                 let message =
                     "DAYTONA_TARGET is for Daytona's old API; the project's default region was used";

@@ -69,7 +69,7 @@ pub(crate) async fn keep(
     usage: Arc<Use>,
 ) -> AbortOnDropHandle<()> {
     let (api, id, lifetime) = (api.clone(), remote.id.clone(), of(spec));
-    let owner = (spec.sharing != Sharing::Shared).then(|| usage.hold());
+    let is_owned = spec.sharing != Sharing::Shared;
     let notices = notices.clone();
     let mut has_warned = false;
     let mut pause_after = move |renewed: Result<Duration>| {
@@ -83,7 +83,7 @@ pub(crate) async fn keep(
     };
     let mut pause = pause_after(renew(&api, remote, lifetime).await);
     AbortOnDropHandle::new(tokio::spawn(async move {
-        let _owner = owner;
+        let _owner = is_owned.then(|| usage.hold());
         loop {
             sleep(pause).await;
             usage.next().await;

@@ -82,7 +82,7 @@ impl Handle {
         let ending = tokio::select! {
             biased;
             ending = follow(toolbox, id, &outlets) => ending,
-            fed = feed => match fed {
+            outcome = feed => match outcome {
                 Ok(()) => return,
                 Err(error) => Err(error),
             },

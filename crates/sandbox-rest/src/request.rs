@@ -173,3 +173,48 @@ async fn read(mut response: Response, host: &str, limit: usize) -> Result<Vec<u8
 fn unsendable(why: &dyn std::fmt::Display) -> Failure {
     Failure::invalid(format!("the request cannot be sent: {why}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde::de::IgnoredAny;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::Token;
+
+    /// A server that answers with `reply`, and then keeps the connection open.
+    async fn serving(reply: String) -> Client {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(async move {
+            let (mut connection, _) = listener.accept().await.unwrap();
+            assert!(connection.read(&mut [0; 4096]).await.unwrap() > 0);
+            connection.write_all(reply.as_bytes()).await.unwrap();
+            std::future::pending::<()>().await;
+        });
+        Client::new(&address, Token::new("t").unwrap(), &[("A", "b")].into_iter().collect()).unwrap()
+    }
+
+    async fn failure(request: Request) -> FailureKind {
+        request.send::<IgnoredAny>().await.unwrap_err().kind()
+    }
+
+    #[tokio::test]
+    async fn a_reply_that_never_ends_meets_the_deadline_or_the_limit() {
+        let endless = async || serving(format!("HTTP/1.1 200 OK\r\n\r\ndata: {}", "x".repeat(200))).await;
+        let soon = Duration::from_millis(50);
+        assert_eq!(failure(endless().await.get(&["a"]).deadline(soon)).await, FailureKind::Timeout);
+        assert_eq!(failure(endless().await.get(&["a"]).limit(100)).await, FailureKind::Malformed);
+        let mut events = endless().await.get(&["a"]).limit(100).events().await.unwrap();
+        assert_eq!(events.next().await.unwrap_err().kind(), FailureKind::Malformed);
+    }
+
+    #[tokio::test]
+    async fn a_request_goes_to_no_other_place_than_the_one_named() {
+        let client = serving("HTTP/1.1 307 Moved\r\nlocation: /b\r\ncontent-length: 0\r\n\r\n".into()).await;
+        assert_eq!(failure(client.get(&["a"])).await, FailureKind::Status(307));
+        assert_eq!(failure(client.delete(&["a", ".."])).await, FailureKind::Invalid);
+        assert_eq!(client.get(&["a", "../b?c"]).label, "GET /a/..%2Fb%3Fc");
+    }
+}

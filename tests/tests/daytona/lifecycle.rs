@@ -13,7 +13,15 @@ fn a_sandbox_is_made_found_stopped_started_reset_and_removed() {
     account.fake.requests().must();
     let warm = account.exec("echo $PWD $A; pgrep -c -x sleep");
     assert_eq!((&*warm.stdout, &*warm.stderr), ("/tmp 1\n1\n", ""));
-    assert_eq!(account.count("GET /sandboxes/search"), 0);
+    let mut requests = account.fake.requests().must();
+    requests.retain(|route| !route.ends_with("/stdin") && !route.starts_with("PATCH"));
+    let fewest = [
+        "GET /sandboxes/{id}",
+        "POST /sandboxes/{id}/access-token",
+        "POST /processes",
+        "GET /processes/{id}/logs",
+    ];
+    assert_eq!(requests, fewest);
     sandbox_tests::wait_until("no relay is left", || account.processes() == 0);
 
     let status = account.json("status");
