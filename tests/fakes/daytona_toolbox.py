@@ -180,11 +180,15 @@ def send_signal(sandbox, request, process_id):
 
 
 def marked(mark):
-    found = set()
+    """The processes with `mark` in their environment, and their descendants, which may have cleared it."""
+    found, parents = set(), {}
     for process in Path("/proc").iterdir():
-        with contextlib.suppress(OSError):
-            if process.name.isdigit() and mark in (process / "environ").read_bytes().split(b"\0"):
+        with contextlib.suppress(OSError, ValueError):
+            parents[int(process.name)] = int((process / "stat").read_text().rpartition(")")[2].split()[1])
+            if mark in (process / "environ").read_bytes().split(b"\0"):
                 found.add(int(process.name))
+    while children := {child for child, parent in parents.items() if parent in found} - found:
+        found |= children
     return found
 
 
