@@ -129,8 +129,7 @@ impl Site {
         if self.store.is_held(&self.name)? {
             return Ok(());
         }
-        let processes = inside::processes(&*self.service, &record.id).await?;
-        if processes.iter().any(|pid| !record.residents.contains(pid)) {
+        if self.has_background_processes(&record).await? {
             let why = "the gateway saves them only as it ends a sandbox, and this one has background \
                        processes; `sandbox stop` does both";
             return Err(Error::new(ErrorKind::Backend, why));
@@ -138,6 +137,18 @@ impl Site {
         self.end_within(&record, CLEANUP_SNAPSHOT_LIMIT).await?;
         record.phase = Phase::Parked;
         self.store.write_record(&record)
+    }
+
+    /// It looks twice, since the helpers of the last command may be on their way out.
+    async fn has_background_processes(&self, record: &Record) -> Result<bool> {
+        for pause in [Duration::ZERO, Duration::from_millis(300)] {
+            tokio::time::sleep(pause).await;
+            let processes = inside::processes(&*self.service, &record.id).await?;
+            if processes.iter().all(|pid| record.residents.contains(pid)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     async fn note_saved(

@@ -158,8 +158,8 @@ fn news(last: Option<Phase>, saved: Option<&Saved>, is_restored: bool) -> Option
         }
         (Some(Phase::Running), taken, true) => {
             let taken = taken.map_or("an earlier time".to_owned(), |taken| taken.to_string());
-            let lost = format!("it has the files as of {taken}; later changes, {rest} are gone");
-            (Restarted, format!("the sandbox had ended, and this is a new one: {lost}"))
+            let outcome = format!("it has the files as of {taken}; later changes, {rest} are gone");
+            (Restarted, format!("the sandbox had ended, and this is a new one: {outcome}"))
         }
         (Some(Phase::Running), None, false) => {
             (Replaced, format!("the sandbox had ended, and this is a new one: its files, {rest} are gone"))

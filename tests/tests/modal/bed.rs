@@ -82,6 +82,11 @@ pub async fn run(sandbox: &Sandbox, script: &str) -> (String, Vec<Notice>) {
     (output.stdout.text().into_owned(), output.outcome.notices)
 }
 
+/// Lets a handle learn that its link is dead, since a command that races with that has an unknown outcome.
+pub async fn notice_the_loss(sandbox: &Sandbox) {
+    let _ = sandbox.activity().await;
+}
+
 #[track_caller]
 pub fn assert_told(notices: &[Notice], kind: NoticeKind, phrase: &str) {
     assert!(

@@ -6,7 +6,7 @@ use sandbox_core::{Backend, Command, ErrorKind, NoticeKind, Notices, OnDrift, Sa
 use sandbox_tests::{Must, eventually};
 use serde_json::json;
 
-use crate::bed::{Bed, Mode, assert_told, run};
+use crate::bed::{Bed, Mode, assert_told, notice_the_loss, run};
 
 #[tokio::test]
 #[ignore = "needs root, bubblewrap and Modal's package"]
@@ -109,5 +109,6 @@ async fn files_that_cannot_be_saved_are_told_of_and_never_given_up_unasked() {
     let bridge = crate::program::bridges(&bed).pop().expect("there is a bridge");
     rustix::process::kill_process(bridge, rustix::process::Signal::KILL).must();
     eventually("the bridge has ended", async || crate::program::bridges(&bed).is_empty()).await;
+    notice_the_loss(&last).await;
     assert_eq!(run(&last, "ls /workspace").await.0, "kept\n");
 }

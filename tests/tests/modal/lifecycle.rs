@@ -8,7 +8,7 @@ use sandbox_core::{
 };
 use sandbox_tests::Must;
 
-use crate::bed::{Bed, Mode, assert_told, run};
+use crate::bed::{Bed, Mode, assert_told, notice_the_loss, run};
 
 #[tokio::test]
 #[ignore = "needs root, bubblewrap and Modal's package"]
@@ -91,6 +91,7 @@ async fn an_expired_sandbox_and_an_expired_snapshot_are_told_of(bed: &Bed) {
 
     bed.order("expire");
     assert_eq!(state(bed, "expiry").await, Some(State::Stopped));
+    notice_the_loss(&held).await;
     let (output, told) = run(&held, "ls /workspace").await;
     assert_eq!((&*output, bed.running()), ("saved\n", 1));
     assert_told(&told, NoticeKind::Restarted, "it has the files as of");

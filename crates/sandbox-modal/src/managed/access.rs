@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::path::PathBuf;
 
 use chrono::{DateTime, NaiveDateTime, Utc};
 use sandbox_core::{Error, ErrorKind, Result, Spec, Variables};
@@ -29,7 +30,7 @@ pub(super) fn address(variables: &Variables) -> Result<String> {
 }
 
 pub(super) fn token(variables: &Variables, spec: &Spec) -> Result<Token> {
-    let refuse = |message, hint| Error::new(ErrorKind::Config, message).with_hint(hint);
+    let refuse = |message: &str, hint| Error::new(ErrorKind::Config, message).with_hint(hint);
     let text = match (variables.get(TOKEN), login(spec)) {
         (Some(token), _) => token.to_string_lossy().into_owned(),
         // Hermes Agent rotates the refresh token as it renews, so renewing here would log it out.
@@ -40,6 +41,13 @@ pub(super) fn token(variables: &Variables, spec: &Spec) -> Result<Token> {
             ));
         }
         (None, Some((token, _))) => token,
+        (None, None) if login_file(spec).exists() => {
+            let path = login_file(spec);
+            return Err(refuse(
+                &format!("{} is damaged, or has no token for the gateway", path.display()),
+                HOW_TO_LOG_IN,
+            ));
+        }
         (None, None) => return Err(refuse("there is no token for Modal's gateway", HOW_TO_LOG_IN)),
     };
     Token::new(&text)
@@ -50,9 +58,13 @@ pub(crate) fn has_hermes_login(spec: &Spec) -> bool {
     login(spec).is_some()
 }
 
+fn login_file(spec: &Spec) -> PathBuf {
+    spec.identity.home().join("auth.json")
+}
+
 /// The token that Hermes Agent keeps in the home, and when it expires.
 fn login(spec: &Spec) -> Option<(String, Option<DateTime<Utc>>)> {
-    let (path, mut text) = (spec.identity.home().join("auth.json"), String::new());
+    let (path, mut text) = (login_file(spec), String::new());
     path.is_file().then(|| File::open(path))?.ok()?.take(MOST_READ).read_to_string(&mut text).ok()?;
     let store: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
     let state = &store["providers"]["nous"];
@@ -97,7 +109,7 @@ mod tests {
             assert!(problem(&login(past)).contains("expired"), "{past}");
         }
         for other in ["", "[]", r#"{"providers":7}"#] {
-            assert!(problem(other).contains("set TOOL_GATEWAY_USER_TOKEN"), "{other}");
+            assert!(problem(other).contains("auth.json is damaged, or has no token"), "{other}");
         }
     }
 }
