@@ -128,7 +128,9 @@ impl Api {
             if !blocks_all(&policy["desired"]) || policy["error"].is_string() {
                 let message = "`docker_network` is false, but Daytona does not block this sandbox's traffic";
                 return Err(Error::new(ErrorKind::Config, format!("{message}, so nothing was run"))
-                    .with_hint("see its network policy in Daytona's dashboard, or use `sandbox reset`"));
+                    .with_hint(
+                        "see its network policy in Daytona's dashboard, or use `sandbox rm --purge`",
+                    ));
             }
             wait.pause().await?;
         }

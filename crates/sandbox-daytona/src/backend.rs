@@ -117,13 +117,13 @@ impl Backend for DaytonaBackend {
 
     async fn remove(&self, spec: &Spec, purge: bool, notices: &Notices) -> Result<bool> {
         let Some(remote) = directory::find(&self.api()?, spec).await? else { return Ok(false) };
-        self.delete(&remote, spec, notices).await?;
+        // `rm`, `reset` and `prune` promise to keep the persistent files.
         if remote.holds_files() && !purge {
-            let message =
-                "on Daytona a sandbox's files are deleted with it; `sandbox stop` is what keeps them";
-            notices.push(NoticeKind::Files, message);
+            let message = "on Daytona a persistent sandbox cannot be removed without its files";
+            return Err(Error::new(ErrorKind::Unsupported, message)
+                .with_hint("`sandbox stop` keeps them, and `sandbox rm --purge` deletes them with it"));
         }
-        Ok(true)
+        self.delete(&remote, spec, notices).await.map(|()| true)
     }
 
     async fn stop(&self, spec: &Spec) -> Result<bool> {

@@ -55,7 +55,7 @@ async fn look(api: &Api, spec: &Spec, checks: &mut Vec<Check>) -> Result<()> {
     checks.push(if amiss.is_empty() {
         Check::ok("sandbox", format!("{} fits the settings", printable(&remote.id)))
     } else {
-        Check::warning("sandbox", amiss.join("; "), "`sandbox reset` replaces it, and deletes its files")
+        Check::warning("sandbox", amiss.join("; "), "`sandbox rm --purge` deletes it, with its files")
     });
     Ok(())
 }

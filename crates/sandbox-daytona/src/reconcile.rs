@@ -158,7 +158,7 @@ impl Walk<'_> {
 fn decide(remote: &Remote, spec: &Spec, drift: &[String]) -> Result<Step> {
     if remote.status == Phase::Failed {
         if remote.holds_files() {
-            return Err(cannot_start(remote).with_hint("`sandbox reset` replaces it, and deletes its files"));
+            return Err(cannot_start(remote).with_hint("`sandbox rm --purge` deletes it, with its files"));
         }
         return Ok(Step::Replace(format!("it had failed: {}", remote.complaint())));
     }
@@ -171,7 +171,7 @@ fn decide(remote: &Remote, spec: &Spec, drift: &[String]) -> Result<Step> {
             _ => {
                 let message = format!("the sandbox differs from the settings: {}", drift.join("; "));
                 return Err(Error::new(ErrorKind::Drift, message).with_hint(
-                    "change them back, or use `sandbox reset`, which on Daytona deletes the sandbox's files",
+                    "change them back, or delete the sandbox and its files with `sandbox rm --purge`",
                 ));
             }
         }

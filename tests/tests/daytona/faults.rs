@@ -34,7 +34,7 @@ fn passing_failures_make_no_second_sandbox_or_process() {
     assert_eq!(account.all()[0]["processes"].as_array().map(Vec::len), Some(3));
     account.run(&["stop"]);
     assert_eq!(account.exec("cat count").stdout, "x\n");
-    account.run(&["rm"]);
+    account.run(&["rm", "--purge"]);
     assert_eq!(account.states(), ["deleted"]);
     account.has_met_all_faults();
 }
@@ -80,9 +80,10 @@ fn an_outage_is_never_taken_for_an_absent_sandbox_and_a_failed_one_keeps_its_fil
     }
     account.run(&["stop"]);
     account.order("set", json!({"boot_error": "the disk is gone"}));
-    account.sandbox(&["exec", "true"]).run().fails(125, &["the disk is gone", "sandbox reset"]);
+    account.sandbox(&["exec", "true"]).run().fails(125, &["the disk is gone", "sandbox rm --purge"]);
     assert_eq!(account.states(), ["failed"]);
     account.order("set", json!({"boot_error": null}));
-    account.run(&["reset"]);
+    account.run(&["rm", "--purge"]);
+    account.exec("true");
     assert_eq!(account.states(), ["deleted", "running"]);
 }

@@ -45,11 +45,18 @@ fn a_sandbox_is_made_found_stopped_started_reset_and_removed() {
 
     account.sandbox(&["reset", "--image", "missing:1"]).run().fails(125, &["manifest unknown"]);
     assert_eq!(account.states(), ["running"]);
-    account.sandbox(&["reset"]).run().fails(0, &["files are deleted"]);
+    for verb in ["reset", "rm"] {
+        account.sandbox(&[verb]).run().fails(125, &["without its files", "rm --purge"]);
+    }
+    account.exec("test -e file");
+    account.run(&["rm", "--purge"]);
+    let passing = [("container_persistent", "false")];
+    account.with(&passing, &["exec", "--image", "debian:12", "touch file"]).run().succeeds();
+    account.with(&passing, &["reset"]).run().succeeds();
     assert_eq!(account.json("status")["image"], "debian:12");
-    account.exec("test ! -e file");
+    account.with(&passing, &["exec", "test ! -e file"]).run().succeeds();
     account.run(&["rm"]);
-    assert_eq!((account.states(), account.json("ls")), (vec![json!("deleted"); 2], json!([])));
+    assert_eq!((account.states(), account.json("ls")), (vec![json!("deleted"); 3], json!([])));
     account.sandbox(&["rm"]).run().fails(0, &["no sandbox"]);
 }
 
@@ -65,7 +72,7 @@ fn racing_processes_make_one_sandbox_and_a_search_that_lags_hides_nothing() {
     }
     assert_eq!(account.exec("wc -l <count").stdout, "6\n");
     assert_eq!(account.json("ls")[0]["task"], "default");
-    account.run(&["rm"]);
+    account.run(&["rm", "--purge"]);
     assert_eq!(account.states(), ["deleted"]);
 }
 
