@@ -38,8 +38,8 @@ pub fn run(mut words: Words) -> Result<bool> {
         fs::create_dir_all(&corpus)?;
         let mut fuzzer = Command::new(folder.join(host).join("debug").join(target));
         fuzzer.args([
-            "-max_len=4096",
-            "-len_control=10",
+            "-max_len=512",
+            "-len_control=0",
             "-timeout=20",
             "-verbosity=0",
             "-print_final_stats=1",
