@@ -65,7 +65,7 @@ fn run(bench: &Bench) -> Result<Vec<Row>> {
         race(rounds, [(few, &mut || after_pause(&loaded)), (few, &mut || after_pause(&empty))])?;
     let [program, docker] = program_and_docker(bench)?;
     let entry = |label, time, is_ours| Bar { label, time, is_ours };
-    let mut bars = [
+    let mut entries = [
         entry("sandbox, as a library", ours_after_gap, true),
         entry("bash -c, with no sandbox", bare_after_gap, false),
         entry("sandbox exec", program, true),
@@ -74,7 +74,7 @@ fn run(bench: &Bench) -> Result<Vec<Row>> {
         entry("SWE-ReX, with no container", swe_rex_time, false),
         entry(HERMES, hermes_after_gap, false),
     ];
-    bench.publish("speed.svg", &chart::render("Median time of one warm command", &mut bars))?;
+    bench.publish("speed.svg", &chart::render("Median time of one warm command", &mut entries))?;
 
     let (gap, no_gap) = ("library, after a gap", "library, back to back");
     let functions = "library, after a gap, with 200 KB of shell functions";
