@@ -62,16 +62,17 @@ impl Engine {
 
     /// Removes the containers and volumes whose profile or name starts with `prefix`.
     pub(crate) fn sweep(&self, prefix: &str) -> Result<()> {
-        let containers = self.containers(prefix)?;
-        if !containers.is_empty() {
+        // Hundreds at once would outlast the limit on one call.
+        for containers in self.containers(prefix)?.chunks(16) {
             // Podman would wait for a container to stop, and refuses to remove a paused one.
             if self.podman {
-                self.docker(["unpause"]).args(&containers).run()?;
-                self.docker(["kill"]).args(&containers).run()?;
+                self.docker(["unpause"]).args(containers).run()?;
+                self.docker(["kill"]).args(containers).run()?;
             }
             // This fails for a container that is removing itself, so the list is the judge.
-            let removal = self.docker(["rm", "--force", "--volumes"]).args(&containers).run()?;
-            let gone = || self.containers(prefix).ok().filter(Vec::is_empty);
+            let removal = self.docker(["rm", "--force", "--volumes"]).args(containers).run()?;
+            let gone =
+                || self.containers(prefix).ok().filter(|left| !containers.iter().any(|id| left.contains(id)));
             if !removal.status.success() && crate::poll(Duration::from_secs(30), gone).is_none() {
                 return Err(removal.to_string().into());
             }
