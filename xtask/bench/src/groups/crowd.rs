@@ -60,7 +60,10 @@ fn populate(bench: &Bench, numbers: Range<usize>) -> Result<()> {
     let doomed: Vec<_> = numbers.step_by(2).map(|number| Value::from(format!("other-{number}"))).collect();
     let all = list(bench)?;
     let ids = all.iter().filter(|one| doomed.contains(&one["task"])).filter_map(|one| one["id"].as_str());
-    bench.docker(["kill"]).args(ids).read().map(drop)
+    // Docker 20.10 can hang for good when it is asked to kill dozens at once.
+    ids.collect::<Vec<_>>()
+        .chunks(WORKERS)
+        .try_for_each(|some| bench.docker(["kill"]).args(some).read().map(drop))
 }
 
 fn list_and_reap(bench: &Bench, expected: usize) -> Result<[Duration; 2]> {
