@@ -1,8 +1,9 @@
-//! Sandboxes whose user is not root.
+//! Users other than root.
 
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 
-use sandbox_core::{Backend, Setting};
+use sandbox_core::{Backend, Command, Setting};
 use sandbox_tests::{Expect, Image, Must, Run};
 
 use crate::case::{Case, sh};
@@ -55,4 +56,23 @@ async fn an_images_own_user_can_work_in_every_layout_also_after_a_stop() {
             case.backend.stop(&spec).await.must();
         }
     }
+}
+
+#[tokio::test]
+#[ignore = "needs an engine"]
+async fn ending_another_users_processes_keeps_no_shell_from_its_files() {
+    let case = Case::new();
+    let mut spec = case.spec("task");
+    (spec.image, spec.limits.cpus) = (Setting::Named(case.image(Image::Debian)), Setting::Named(0.0));
+    let sandbox = case.open(&spec).await;
+    let watch = r#"until [ -e /tmp/over ]; do : <"$__sandbox_dump" || exit; done"#;
+    let watcher = sandbox.start(Command::new(watch).session("watcher")).await.must();
+    let crowd = "su -s /bin/sh nobody -c 'for _ in $(seq 100); do sleep 99 & done; echo ready; wait'";
+    let mut crowd = sandbox.start(Command::new(crowd).cwd("/").timeout(Duration::from_mins(2))).await.must();
+    assert!(crowd.next().await.is_some());
+    crowd.control().interrupt();
+    assert_eq!(crowd.wait().await.must().exit_code, 130);
+    assert_eq!(sh(&sandbox, "touch /tmp/over; pgrep -cx sleep || :").await, "0");
+    let watched = watcher.capture().await.must();
+    assert_eq!((watched.exit_code(), &*watched.stderr.text()), (0, ""));
 }

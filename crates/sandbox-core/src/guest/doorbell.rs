@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
-use sandbox_guest::wire::{BELL, CALLER_SUFFIX, MAGIC, Request, encode_message};
+use sandbox_guest::wire::{BELL, CALLER_SUFFIX, shutdown_call};
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixListener;
 
@@ -82,9 +82,7 @@ impl Doorbell {
     /// Asks the guest to end its processes and exit, and waits for neither. False if it did not call back.
     pub async fn dismiss(&self, patience: Duration) -> bool {
         let Ok(Some(mut link)) = self.ring(patience).await else { return false };
-        let mut request = MAGIC.to_vec();
-        encode_message(&mut request, 0, &Request::Shutdown);
-        link.writer.write_all(&request).await.is_ok()
+        link.writer.write_all(&shutdown_call()).await.is_ok()
     }
 }
 

@@ -45,6 +45,14 @@ pub const CALLER_SUFFIX: &str = ".call";
 /// its outputs too, the guest may send the exit, and holds later runs back until the dump is in.
 pub const DONE: &str = "done";
 
+/// All that a caller says who only wants the guest to end.
+#[must_use]
+pub fn shutdown_call() -> Vec<u8> {
+    let mut call = MAGIC.to_vec();
+    encode_message(&mut call, 0, &Request::Shutdown);
+    call
+}
+
 /// The features that a guest names in its [`Welcome`].
 pub mod capability {
     /// [`Run::job`](super::Run::job) and [`Request::Jobs`](super::Request::Jobs).

@@ -9,6 +9,7 @@ mod files;
 mod fork;
 mod held;
 mod input;
+mod kill;
 mod launch;
 mod log;
 mod operation;
@@ -33,7 +34,7 @@ use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use sandbox_guest::wire::{self, Request};
+use sandbox_guest::wire;
 
 use options::{Options, USAGE};
 use socket::Listener;
@@ -87,10 +88,8 @@ fn stop(options: &Options) -> io::Result<()> {
         Err(cause) if is_absent(&cause) => return Ok(()),
         other => other?,
     };
-    let mut request = wire::MAGIC.to_vec();
-    wire::encode_message(&mut request, 0, &Request::Shutdown);
     socket.set_read_timeout(Some(PATIENCE_TO_START))?;
-    match socket.write_all(&request).and_then(|()| io::copy(&mut socket, &mut io::sink())) {
+    match socket.write_all(&wire::shutdown_call()).and_then(|()| io::copy(&mut socket, &mut io::sink())) {
         Err(cause) if !is_absent(&cause) => Err(cause),
         _ => Ok(()),
     }

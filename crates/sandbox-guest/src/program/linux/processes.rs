@@ -1,11 +1,10 @@
-//! Finds and signals processes by system call alone, since at the pids limit nothing can fork.
+//! Finds processes by system call alone, since at the pids limit nothing can fork.
 
 use std::collections::HashSet;
 use std::ffi::CStr;
 use std::fs;
 
-use rustix::io::Errno;
-use rustix::process::{DumpableBehavior, Pid, Signal, Uid};
+use rustix::process::Pid;
 
 pub const OWN_NAME: &CStr = c"sandbox-guest";
 
@@ -73,46 +72,6 @@ impl Process {
         let is_zombie = *fields.first()? == "Z" && fields.get(17) == Some(&"1");
         let parent = Pid::from_raw(fields.get(1)?.parse().ok()?);
         Some(Self { pid, parent, is_ours: line.get(start + 1..end)? == OWN_NAME.to_bytes(), is_zombie })
-    }
-}
-
-/// Without `CAP_KILL`, root may signal another user's process only as that user.
-pub fn signal(pid: Pid, signal: Signal) {
-    if rustix::process::kill_process(pid, signal) != Err(Errno::PERM) {
-        return;
-    }
-    let own = rustix::process::geteuid();
-    if real_user(pid).is_some_and(|user| rustix::thread::set_thread_res_uid(None, user, None).is_ok()) {
-        let _ = rustix::process::kill_process(pid, signal);
-        // The real and saved ids are unchanged, so the way back is always open.
-        let _ = rustix::thread::set_thread_res_uid(None, own, None);
-        // A change of user closes /proc/<guest>/fd, where shells find their files.
-        let _ = rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable);
-    }
-}
-
-fn real_user(pid: Pid) -> Option<Uid> {
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let ids = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
-    Some(Uid::from_raw_unchecked(ids.split_whitespace().next()?.parse().ok()?))
-}
-
-/// Stops them all before killing any, so that none can fork into the room that another leaves.
-pub fn kill_all(pids: &[Pid]) {
-    for next in [Signal::STOP, Signal::KILL] {
-        for &pid in pids {
-            signal(pid, next);
-        }
-    }
-}
-
-/// Sends TERM, and wakes those that are stopped so that they can act on it.
-pub fn terminate_all(pids: &[Pid]) {
-    for next in [Signal::TERM, Signal::CONT] {
-        for &pid in pids {
-            signal(pid, next);
-        }
     }
 }
 

@@ -13,10 +13,11 @@ use super::cgroup::{Limits, Quota};
 use super::connection::Connection;
 use super::doorbell::Doorbell;
 use super::held::Held;
+use super::kill;
 use super::operation::{self, Holder, Operation};
 use super::options::Options;
 use super::output::Source;
-use super::processes::{self, Table};
+use super::processes::Table;
 use super::sessions::Sessions;
 use super::signals::Signals;
 use super::socket::Listener;
@@ -299,7 +300,7 @@ impl Server {
         self.shutdown_ends = Some(after_ms(grace_ms));
         (self.lease, self.lease_ends, self.doorbell) = (None, None, None);
         self.connections.clear();
-        processes::terminate_all(&descendants());
+        kill::terminate_all(&descendants());
         for operation in self.operations.values().filter(|operation| operation.input.terminal().is_some()) {
             operation.tree.iter().for_each(super::tree::Tree::hang_up);
         }
@@ -311,7 +312,7 @@ impl Server {
             if !self.reap() {
                 return;
             }
-            processes::kill_all(&descendants());
+            kill::kill_all(&descendants());
             std::thread::sleep(Duration::from_millis(5));
         }
     }

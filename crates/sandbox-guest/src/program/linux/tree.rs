@@ -13,8 +13,9 @@ use rustix::io::Errno;
 use rustix::pipe::PipeFlags;
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
 
+use super::kill;
 use super::launch::Program;
-use super::processes::{self, Table};
+use super::processes::Table;
 use super::wait::{WaitList, after_ms, is_past};
 use super::{fork, signals};
 
@@ -113,7 +114,7 @@ impl Tree {
         if status.stopped() {
             // A command can stop its keeper, which would then never tell of the shell's end.
             if self.keeper == Some(pid) {
-                processes::signal(pid, Signal::CONT);
+                kill::signal(&[pid], Signal::CONT);
             }
             return;
         }
@@ -135,7 +136,7 @@ impl Tree {
             killing.next_round = killing.next_round.min(next_round);
         } else if !self.is_gone() {
             if grace_ms > 0 {
-                processes::terminate_all(&self.members());
+                kill::terminate_all(&self.members());
             }
             self.killing = Some(Killing { next_round, rounds: 0 });
         }
@@ -145,7 +146,7 @@ impl Tree {
     pub fn kill_shell(&mut self) {
         self.wait_until_started();
         if let (Some(shell), None) = (self.shell, self.end) {
-            processes::signal(shell, Signal::KILL);
+            kill::signal(&[shell], Signal::KILL);
         }
     }
 
@@ -169,7 +170,7 @@ impl Tree {
     /// An interactive shell ignores TERM, and ends on this.
     pub fn hang_up(&self) {
         if let (Some(shell), None) = (self.shell, self.end) {
-            processes::signal(shell, Signal::HUP);
+            kill::signal(&[shell], Signal::HUP);
         }
     }
 
@@ -181,7 +182,7 @@ impl Tree {
             return;
         }
         let members = self.members();
-        processes::kill_all(&members);
+        kill::kill_all(&members);
         self.killing = match self.killing.take() {
             Some(Killing { rounds, .. }) if rounds < KILL_ROUNDS => {
                 Some(Killing { next_round: Instant::now() + KILL_INTERVAL, rounds: rounds + 1 })
@@ -209,7 +210,7 @@ impl Tree {
     /// Hands what is left of the tree to the guest, so that a background process costs no keeper.
     pub fn release(&mut self) {
         if let Some(keeper) = self.keeper.take() {
-            processes::signal(keeper, Signal::KILL);
+            kill::signal(&[keeper], Signal::KILL);
         }
         self.news = None;
     }

@@ -17,8 +17,9 @@ use rustix::pipe::PipeFlags;
 use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::fork;
+use super::kill;
 use super::options::USAGE;
-use super::processes::{self, Table};
+use super::processes::Table;
 use super::server::STOP_GRACE_MS;
 use super::signals::{self, Signals};
 use super::wait::{WaitList, after_ms, is_past};
@@ -96,7 +97,7 @@ fn watch(main: Pid, signals: &Signals, mut complaints: Complaints) -> io::Result
         if is_past(kill_at) {
             let table = Table::read();
             let all: Vec<_> = table.under(rustix::process::getpid()).iter().map(|one| one.pid).collect();
-            processes::kill_all(&all);
+            kill::kill_all(&all);
             kill_at = Some(after_ms(KILL_INTERVAL_MS));
         } else if ends && kill_at.is_none() {
             ask_to_end(main);
@@ -112,8 +113,8 @@ fn ask_to_end(main: Pid) {
     let all = table.under(rustix::process::getpid());
     let guest = all.iter().find(|one| one.is_ours).filter(|_| all.iter().any(|one| one.pid == main));
     match guest {
-        Some(guest) => processes::terminate_all(&[guest.pid]),
-        None => processes::terminate_all(&all.iter().map(|one| one.pid).collect::<Vec<_>>()),
+        Some(guest) => kill::terminate_all(&[guest.pid]),
+        None => kill::terminate_all(&all.iter().map(|one| one.pid).collect::<Vec<_>>()),
     }
 }
 
