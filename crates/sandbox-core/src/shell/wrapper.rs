@@ -13,8 +13,12 @@ const RUN: &str = concat!(
 
 /// As [`RUN`], but the status goes out first and the outputs are closed, so that the guest can answer
 /// while the state is saved. That is left out where the command's own EXIT trap is yet to run.
+///
+/// Unlike `sh`, bash goes on when it cannot read a file. It must then neither run the command
+/// without its directory and state, nor report a success.
 const RUN_IN_BASH: &str = concat!(
-    r#". "$__sandbox_setup" 2>/dev/null; . "$__sandbox_script"; eval "$__sandbox_command"; "#,
+    r#". "$__sandbox_setup" 2>/dev/null; [[ $__sandbox_trap ]] && . "$__sandbox_script"; "#,
+    r#"eval "${__sandbox_command-echo sandbox: the shell cannot read its files, so nothing ran >&2; exit 125}"; "#,
     r#"{ __sandbox_result=$?; builtin set +eux; builtin trap '' XFSZ; builtin trap -p EXIT >|"$__sandbox_setup"; "#,
     r#"IFS= builtin read -rd '' __sandbox_old <"$__sandbox_setup"; "#,
     r#"[[ $__sandbox_old == "trap -- '$__sandbox_trap' EXIT"? && $PWD == /* && $PWD -ef . ]] && "#,
@@ -62,4 +66,39 @@ fn both([bash, after_bash]: [&str; 2], [sh, after_sh]: [&str; 2]) -> [Shell; 2] 
 pub(crate) fn without_comments(script: &str) -> String {
     let lines = script.lines().map(str::trim_start).filter(|line| !line.is_empty() && !line.starts_with('#'));
     lines.flat_map(|line| [line, "\n"]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use sandbox_guest::wire::shell_file::{DUMP, SCRIPT, SETUP};
+
+    use super::*;
+
+    #[test]
+    fn a_shell_that_cannot_read_a_file_runs_nothing_and_fails() {
+        let folder = tempfile::tempdir().unwrap();
+        for shell in shells(false) {
+            let run = |unreadable| {
+                let mut command = Command::new(&shell.argv[0]);
+                for (name, text) in
+                    [(SETUP, &*shell.prelude), (SCRIPT, "__sandbox_command='echo ran'"), (DUMP, "")]
+                {
+                    let path = folder.path().join(name);
+                    std::fs::write(&path, text).unwrap();
+                    command.env(name, if Some(name) == unreadable { path.join("missing") } else { path });
+                }
+                let output = command.args(&shell.argv[1..]).output().unwrap();
+                (output.status.success(), output.stdout)
+            };
+            assert_eq!(run(None), (true, b"ran\n".to_vec()), "{}", shell.argv[0]);
+            assert_eq!(
+                [Some(SETUP), Some(SCRIPT)].map(run),
+                [(false, vec![]), (false, vec![])],
+                "{}",
+                shell.argv[0]
+            );
+        }
+    }
 }
