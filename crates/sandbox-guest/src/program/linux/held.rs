@@ -31,6 +31,10 @@ impl Held {
         None
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn take(&mut self) -> Vec<(Address, Incoming<Vec<u8>>)> {
         std::mem::take(&mut self.0)
     }

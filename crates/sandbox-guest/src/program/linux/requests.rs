@@ -72,18 +72,16 @@ impl Server {
 
     /// Takes up the held requests once no shell is saving, and says whether there were any.
     pub fn release_held(&mut self) -> bool {
-        if self.operations.values().any(Operation::is_saving) {
+        if self.held.is_empty() || self.operations.values().any(Operation::is_saving) {
             return false;
         }
-        let held = self.held.take();
-        let has_any = !held.is_empty();
-        for (address, incoming) in held {
+        for (address, incoming) in self.held.take() {
             // What a client asked for before it left never runs.
             if self.connections.contains_key(&address.connection) {
                 self.dispatch(address, incoming);
             }
         }
-        has_any
+        true
     }
 
     fn dispatch(&mut self, address: Address, incoming: Incoming<impl AsRef<[u8]>>) {

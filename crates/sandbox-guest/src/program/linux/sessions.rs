@@ -26,6 +26,9 @@ pub struct Sessions {
     /// The sessions that have lost changes, and whose clients have yet to hear of it.
     losses: BTreeSet<String>,
     spare: Option<Spare>,
+    /// Spares that were killed. Each keeps its descriptors until it is gone: in a system call that it
+    /// has begun, it could else open and empty the file of the shell that gets the same number.
+    dying: Vec<Shell>,
     wanted: Option<Recipe>,
     last_wanted: Option<Instant>,
     quota: Quota,
@@ -77,8 +80,15 @@ impl Sessions {
         if on_pipes && same_state && its_shells == shells && shell.tree.is_unharmed() {
             return Some(shell);
         }
-        shell.tree.kill_shell();
+        self.discard(shell);
         None
+    }
+
+    fn discard(&mut self, mut shell: Shell) {
+        shell.tree.kill_shell();
+        if !shell.tree.is_gone() {
+            self.dying.push(shell);
+        }
     }
 
     /// Applies to session `name` what a shell changed between `loaded` and `dumped`.
@@ -128,11 +138,10 @@ impl Sessions {
         self.spare.as_ref()?.expires
     }
 
-    /// It is killed, not left to read an empty script: its descriptor numbers are about to be reused.
     pub fn drop_spare(&mut self) {
         self.wanted = None;
-        if let Some(mut spare) = self.spare.take() {
-            spare.shell.tree.kill_shell();
+        if let Some(spare) = self.spare.take() {
+            self.discard(spare.shell);
         }
     }
 
@@ -143,6 +152,12 @@ impl Sessions {
     }
 
     pub fn reaped(&mut self, pid: Pid, status: WaitStatus) {
+        self.dying.retain_mut(|shell| {
+            shell.tree.reaped(pid, status);
+            // One whose keeper was slow to start it may only be known now.
+            shell.tree.kill_shell();
+            !shell.tree.is_gone()
+        });
         if let Some(spare) = &mut self.spare {
             spare.shell.tree.reaped(pid, status);
             // `kill -9 -1` may have taken its keeper, and the shell is then about to follow.
