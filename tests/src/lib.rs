@@ -13,12 +13,14 @@
 #![expect(clippy::missing_panics_doc, reason = "a panic is how the harness fails a test")]
 
 mod binary;
+mod cli;
 mod expect;
 mod fake;
 mod home;
 mod wait;
 
 pub use binary::sandbox_binary;
+pub use cli::Cli;
 pub use expect::{Expect, Must};
 pub use fake::Fake;
 pub use home::Home;

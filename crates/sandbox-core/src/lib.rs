@@ -69,8 +69,12 @@ mod variables;
 
 #[cfg(feature = "conformance")]
 pub mod conformance;
+#[doc(hidden)]
+pub mod drift;
 pub mod guest;
 pub mod host;
+#[doc(hidden)]
+pub mod labels;
 
 pub use backend::{Backend, Check, CheckResult, Driver, Reaped, State, Status, Summary, Usage};
 pub use captured::Captured;

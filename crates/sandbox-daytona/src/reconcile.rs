@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use sandbox_core::drift::{Differences, Verdict};
 use sandbox_core::{Error, ErrorKind, NoticeKind, Notices, OnDrift, Result, Spec};
 use tokio::time::Instant;
 
@@ -9,7 +10,7 @@ use crate::api::{Api, Wait};
 use crate::create::create;
 use crate::directory::{self, Note};
 use crate::remote::{Phase, Remote};
-use crate::shape::{Shape, differences};
+use crate::shape::differences;
 
 pub(crate) const BOOT_LIMIT: Duration = Duration::from_mins(5);
 /// A sandbox may still read as stopped for a while after its start was accepted.
@@ -102,18 +103,13 @@ impl Walk<'_> {
                 }
                 continue;
             };
-            let drift = if self.is_open { Vec::new() } else { differences(&remote, spec) };
+            let drift = if self.is_open { Differences::default() } else { differences(&remote, spec) };
             match decide(&remote, spec, &drift)? {
                 Step::Use => {
                     if !spec.network {
                         api.confirm_network_off(&remote.id).await?;
                     }
-                    if !drift.is_empty() {
-                        notices.push(
-                            NoticeKind::Drift,
-                            format!("the sandbox is used as it is: {}", drift.join("; ")),
-                        );
-                    }
+                    drift.report(Verdict::Tolerated, notices);
                     return Ok(remote);
                 }
                 Step::Replace(why) => {
@@ -155,26 +151,21 @@ impl Walk<'_> {
     }
 }
 
-fn decide(remote: &Remote, spec: &Spec, drift: &[String]) -> Result<Step> {
+fn decide(remote: &Remote, spec: &Spec, drift: &Differences) -> Result<Step> {
     if remote.status == Phase::Failed {
         if remote.holds_files() {
             return Err(cannot_start(remote).with_hint("`sandbox rm --purge` deletes it, with its files"));
         }
         return Ok(Step::Replace(format!("it had failed: {}", remote.complaint())));
     }
-    if !drift.is_empty() {
-        let is_weaker = !spec.network && Shape::read(remote).is_none_or(|shape| shape.network);
-        match spec.on_drift {
-            OnDrift::Reuse if !is_weaker => {}
-            // Elsewhere that keeps the persistent folders, and here it could not.
-            OnDrift::Recreate if !remote.holds_files() => return Ok(Step::Replace(drift.join("; "))),
-            _ => {
-                let message = format!("the sandbox differs from the settings: {}", drift.join("; "));
-                return Err(Error::new(ErrorKind::Drift, message).with_hint(
-                    "change them back, or delete the sandbox and its files with `sandbox rm --purge`",
-                ));
-            }
-        }
+    let policy = match spec.on_drift {
+        // Elsewhere that keeps the persistent folders, and here it could not.
+        OnDrift::Recreate if remote.holds_files() => OnDrift::Error,
+        policy => policy,
+    };
+    let hint = "change the settings back, or delete the sandbox and its files with `sandbox rm --purge`";
+    if drift.verdict(policy).map_err(|error| error.with_hint(hint))? == Verdict::Replace {
+        return Ok(Step::Replace(drift.to_string()));
     }
     Ok(match remote.status {
         Phase::Running => Step::Use,
@@ -214,7 +205,10 @@ mod tests {
             let remote = Remote { status, persistent: Some(persistent), started_at, ..Remote::default() };
             let mut spec = Spec::new(Identity::new("/h", "default", "t"));
             (spec.on_drift, spec.network) = (on_drift.unwrap_or(Error), network);
-            let drift = Vec::from_iter(on_drift.map(|_| "it differs".to_owned()));
+            let mut drift = Differences::default();
+            if on_drift.is_some() {
+                drift.add("it differs", !network);
+            }
             let step = format!("{:?}", decide(&remote, &spec, &drift).map_err(|error| error.kind()));
             assert!(step.starts_with(expected), "{step}, not {expected}");
         }

@@ -42,7 +42,7 @@ pub(crate) async fn status(api: &Api, remote: &Remote, spec: &Spec) -> Status {
     status.limits.cpus = remote.cores_max.map(|cores| cores * 2.0);
     status.limits.memory_bytes = remote.memory_max_mib.map(bytes);
     status.limits.disk_bytes = remote.disk_max_mib.map(bytes);
-    status.drift = differences(remote, spec);
+    status.drift = differences(remote, spec).sentences().to_vec();
     if remote.status == Phase::Running
         && let Ok(toolbox) = Toolbox::new(api, remote).map(Arc::new)
     {

@@ -1,10 +1,8 @@
 //! What a sandbox was made with, and how that differs from the settings.
 
-use std::fmt::Display;
-
-use sandbox_core::{Setting, Spec, printable};
+use sandbox_core::Spec;
+use sandbox_core::drift::Differences;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use crate::labels;
 use crate::remote::Remote;
@@ -27,7 +25,7 @@ impl Shape {
         Self {
             image: spec.image.get().clone(),
             network: spec.network,
-            env: format!("{:.16x}", Sha256::digest(salted)),
+            env: labels::digest(&salted),
             cpus: *spec.limits.cpus.get(),
             memory_mb: *spec.limits.memory_mb.get(),
             disk_mb: *spec.limits.disk_mb.get(),
@@ -40,31 +38,34 @@ impl Shape {
 }
 
 /// Each way in which `remote` differs from `spec`. What was not named this time is no difference.
-pub(crate) fn differences(remote: &Remote, spec: &Spec) -> Vec<String> {
+pub(crate) fn differences(remote: &Remote, spec: &Spec) -> Differences {
+    let (mut found, limits) = (Differences::default(), &spec.limits);
     let Some(has) = Shape::read(remote) else {
-        return vec![format!("its label {} is missing or cannot be read", labels::SHAPE)];
+        found.add(format!("its label {} is missing or cannot be read", labels::SHAPE), !spec.network);
+        return found;
     };
-    let limits = &spec.limits;
-    let all = [
-        differs("daytona_image", &has.image, &spec.image),
-        differs("docker_network", &has.network, &Setting::Named(spec.network)),
-        differs("container_persistent", &remote.is_persistent(), &Setting::Named(spec.keeps_files())),
-        (has.env != Shape::of(spec).env).then(|| "docker_env has other names or values".to_owned()),
-        differs("container_cpu", &has.cpus, &limits.cpus),
-        differs("container_memory", &has.memory_mb, &limits.memory_mb),
-        differs("container_disk", &has.disk_mb, &limits.disk_mb),
-    ];
-    all.into_iter().flatten().collect()
-}
-
-fn differs<T: PartialEq + Display>(key: &str, has: &T, wanted: &Setting<T>) -> Option<String> {
-    let wanted = wanted.named().filter(|wanted| *wanted != has)?;
-    Some(printable(&format!("{key} is {has}, not {wanted}")))
+    if let Some(asked) = spec.image.named().filter(|&asked| *asked != has.image) {
+        found.add(format!("the image is {}, not {asked}", has.image), false);
+    }
+    if has.network != spec.network {
+        found.add(format!("`docker_network` is {}, not {}", has.network, spec.network), has.network);
+    }
+    let (keeps, should_keep) = (remote.is_persistent(), spec.keeps_files());
+    if keeps != should_keep {
+        found.add(format!("`container_persistent` is {keeps}, not {should_keep}"), false);
+    }
+    if has.env != Shape::of(spec).env {
+        found.add("`docker_env` differs", false);
+    }
+    found.add_limit("container_cpu", &has.cpus, limits.cpus.named().unwrap_or(&has.cpus));
+    found.add_limit("container_memory", &has.memory_mb, limits.memory_mb.named().unwrap_or(&has.memory_mb));
+    found.add_limit("container_disk", &has.disk_mb, limits.disk_mb.named().unwrap_or(&has.disk_mb));
+    found
 }
 
 #[cfg(test)]
 mod tests {
-    use sandbox_core::Identity;
+    use sandbox_core::{Identity, Setting};
 
     use super::*;
 
@@ -75,16 +76,13 @@ mod tests {
         let labels = Some([(labels::SHAPE.to_owned(), label.to_owned())].into());
         let remote = Remote { labels, persistent: Some(true), ..Remote::default() };
         let mut spec = Spec::new(Identity::new("/h", "default", "t"));
-        assert_eq!(differences(&remote, &spec), [""; 0]);
+        assert_eq!(differences(&remote, &spec), Differences::default());
 
         (spec.image, spec.limits.cpus) = (Setting::Named("b:2".into()), Setting::Named(4.0));
         (spec.network, spec.env) = (false, [("A".into(), "secret".into())].into());
-        let expected = [
-            "daytona_image is a:1, not b:2",
-            "docker_network is true, not false",
-            "docker_env has other names or values",
-        ];
-        assert_eq!(differences(&remote, &spec), expected);
-        assert_eq!(differences(&Remote::default(), &spec).len(), 1);
+        let expected =
+            ["the image is a:1, not b:2", "`docker_network` is true, not false", "`docker_env` differs"];
+        assert_eq!(differences(&remote, &spec).sentences(), expected);
+        assert!(differences(&Remote::default(), &spec).is_weaker());
     }
 }

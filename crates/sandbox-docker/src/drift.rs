@@ -1,32 +1,23 @@
 //! Compares a container with the settings, and acts on what differs.
 
-use sandbox_core::{Error, ErrorKind, NoticeKind, OnDrift, Result, printable};
+use sandbox_core::drift::{Differences, Verdict};
+use sandbox_core::{Error, ErrorKind, NoticeKind, Result};
 
 use crate::abilities::Abilities;
 use crate::container::{Container, Phase};
 use crate::image::Image;
 use crate::limits::{self, Change};
 use crate::plan::Plan;
-use crate::shape::{Difference, Shape};
+use crate::shape::Shape;
 use crate::{adopt, image, labels, usage, warm};
 
 /// All the ways in which a container differs from the settings.
 #[derive(Debug, Default)]
 pub(crate) struct Drift {
     /// What only a new container mends.
-    pub(crate) fixed: Vec<Difference>,
+    pub(crate) fixed: Differences,
     /// What can change in place.
     pub(crate) limits: Vec<Change>,
-}
-
-/// What an open does with the container that it found.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Verdict {
-    /// It matches the settings, or does now.
-    Matches,
-    /// It is used although it differs.
-    Tolerated,
-    Replace,
 }
 
 impl Drift {
@@ -39,16 +30,14 @@ impl Drift {
         if let Some(asked) = spec.image.named().filter(|asked| !is_its_image(asked))
             && Image::inspect(site, asked).await?.is_none_or(|image| !image.has_id(&container.image_id))
         {
-            let text =
-                format!("the image is {}, not {}", printable(container.base_image()), printable(asked));
-            drift.fixed.push(Difference::new(text, false));
+            drift.fixed.add(format!("the image is {}, not {asked}", container.base_image()), false);
         }
-        drift.fixed.extend(shape_of(plan, container).await?.differences(&plan.shape));
+        drift.fixed.append(shape_of(plan, container).await?.differences(&plan.shape));
         if let Some(asked) = spec.limits.shm_bytes.filter(|&size| size > 0 && plan.flagged.shm_size.is_none())
         {
             let has = host.shm_size.unwrap_or_default().unsigned_abs();
             if has != asked {
-                drift.fixed.push(Difference::new(format!("`docker_shm_size` is {has}, not {asked}"), false));
+                drift.fixed.add(format!("`docker_shm_size` is {has}, not {asked}"), false);
             }
         }
         if limits::any_named(&spec.limits) {
@@ -56,9 +45,8 @@ impl Drift {
             drift.limits = limits::changes(&spec.limits, &engine, &plan.flagged, host);
             let has = limits::quota(host).unwrap_or_default() >> 20;
             let applies = engine.disk && limits::quota(&plan.flagged).is_none();
-            if let Some(&asked) = spec.limits.disk_mb.named().filter(|&&asked| applies && asked != has) {
-                let weaker = asked > 0 && (has == 0 || has > asked);
-                drift.fixed.push(Difference::new(format!("`container_disk` is {has}, not {asked}"), weaker));
+            if let Some(asked) = spec.limits.disk_mb.named().filter(|_| applies) {
+                drift.fixed.add_limit("container_disk", &has, asked);
             }
         }
         Ok(drift)
@@ -73,15 +61,11 @@ impl Drift {
             // An adopted container comes here at every open, and no create has remembered for it.
             Abilities::of(&plan.site).await?.remember(&plan.site);
         }
-        if decide(policy, &self.fixed)? != Verdict::Replace && !self.limits.is_empty() {
+        if self.fixed.verdict(policy)? != Verdict::Replace && !self.limits.is_empty() {
             is_held_back = self.update_limits(plan, container).await?;
         }
-        let verdict = decide(policy, &self.fixed)?;
-        if verdict != Verdict::Matches {
-            let action = if verdict == Verdict::Replace { "replacing" } else { "reusing" };
-            let message = format!("{action} a sandbox that differs from the settings: {}", list(&self.fixed));
-            plan.site.notices.push(NoticeKind::Drift, message);
-        }
+        let verdict = self.fixed.verdict(policy)?;
+        self.fixed.report(verdict, &plan.site.notices);
         Ok(if is_held_back && verdict == Verdict::Matches { Verdict::Tolerated } else { verdict })
     }
 
@@ -113,7 +97,7 @@ impl Drift {
                 // Podman before 5.1 has no such call.
                 Err(error) if engine.podman && matches!(error.status(), Some(404 | 405)) => {
                     let text = format!("{change}, and this engine cannot change it in place");
-                    self.fixed.push(Difference::new(text, change.tightens()));
+                    self.fixed.add(text, change.tightens());
                 }
                 Err(error) => return Err(error.into()),
             }
@@ -140,38 +124,4 @@ pub(crate) async fn shape_of(plan: &Plan, container: &Container) -> Result<Shape
     })?;
     shape.network |= !container.is_offline();
     Ok(shape)
-}
-
-fn decide(policy: OnDrift, differences: &[Difference]) -> Result<Verdict> {
-    let problem = match policy {
-        _ if differences.is_empty() => return Ok(Verdict::Matches),
-        OnDrift::Recreate => return Ok(Verdict::Replace),
-        OnDrift::Reuse if !differences.iter().any(|one| one.weaker) => return Ok(Verdict::Tolerated),
-        OnDrift::Reuse => "is less isolated than the settings ask",
-        _ => "differs from the settings",
-    };
-    Err(Error::new(ErrorKind::Drift, format!("the existing sandbox {problem}: {}", list(differences)))
-        .with_hint(
-            "run `sandbox reset` to replace it (the persistent folders stay), or use another `--task`",
-        ))
-}
-
-fn list(differences: &[Difference]) -> String {
-    differences.iter().map(|one| one.text.as_str()).collect::<Vec<_>>().join("; ")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_policy_decides_except_that_reuse_refuses_weaker_isolation() {
-        let (harmless, weaker) = (Difference::new("a", false), Difference::new("b", true));
-        let cases = [vec![], vec![harmless.clone()], vec![harmless, weaker]];
-        let verdicts = |policy| cases.each_ref().map(|differences| decide(policy, differences).ok());
-        let (matches, replace) = (Some(Verdict::Matches), Some(Verdict::Replace));
-        assert_eq!(verdicts(OnDrift::Error), [matches, None, None]);
-        assert_eq!(verdicts(OnDrift::Reuse), [matches, Some(Verdict::Tolerated), None]);
-        assert_eq!(verdicts(OnDrift::Recreate), [matches, replace, replace]);
-    }
 }

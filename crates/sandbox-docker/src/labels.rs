@@ -3,38 +3,20 @@
 use std::collections::HashMap;
 
 use sandbox_core::Identity;
-use sha2::{Digest, Sha256};
+pub(crate) use sandbox_core::labels::{
+    HERMES, HERMES_PROFILE, HERMES_TASK, HOME, ID, PRIVATE, PROFILE, SHAPE, TASK, VERSION, digest,
+    name as container_name,
+};
 
-pub(crate) const HERMES: &str = "hermes-agent";
-pub(crate) const HERMES_TASK: &str = "hermes-task-id";
-pub(crate) const HERMES_PROFILE: &str = "hermes-profile";
-
-/// The version of everything in the `sandbox.*` labels.
-pub(crate) const VERSION: &str = "sandbox.version";
 pub(crate) const CURRENT_VERSION: &str = "1";
-/// The hash of the raw home, profile and task.
-pub(crate) const ID: &str = "sandbox.id";
-pub(crate) const HOME: &str = "sandbox.home";
-pub(crate) const TASK: &str = "sandbox.task";
-pub(crate) const PROFILE: &str = "sandbox.profile";
 /// The name of the container's [`RunFolder`](crate::store::RunFolder).
 pub(crate) const RUN: &str = "sandbox.run";
-/// The container's [`Shape`](crate::shape::Shape), as JSON.
-pub(crate) const SHAPE: &str = "sandbox.shape";
 /// The container's [`Main`](crate::main_process::Main).
 pub(crate) const MAIN: &str = "sandbox.main";
-/// `true` or `false`. It is always set, because an image made by a commit hands its labels on.
-pub(crate) const PRIVATE: &str = "sandbox.private";
-
 /// On a snapshot's image, and so on its containers: the image that it all started from.
 pub(crate) const BASE_IMAGE: &str = "sandbox.base-image";
 
 const SET_ASIDE: &str = "-broken-";
-
-/// The engine lets one container have this name, which settles every race to create it.
-pub(crate) fn container_name(identity: &Identity) -> String {
-    format!("hermes-{}", identity.hash())
-}
 
 /// The new name of a container that cannot be started.
 pub(crate) fn set_aside_name(identity: &Identity, short_id: &str) -> String {
@@ -65,9 +47,4 @@ pub(crate) fn of_identity(identity: &Identity) -> HashMap<String, String> {
     .into_iter()
     .map(|(name, value)| (name.to_owned(), value))
     .collect()
-}
-
-/// 16 hexadecimal digits that stand for `text` in a label, a record or a file name.
-pub(crate) fn digest(text: &str) -> String {
-    format!("{:.16x}", Sha256::digest(text))
 }

@@ -6,11 +6,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use sandbox_core::drift::Verdict;
 use sandbox_core::{Error, ErrorKind, NoticeKind, Result};
 
 use crate::abilities::Abilities;
 use crate::container::{Container, Phase};
-use crate::drift::{Drift, Verdict};
+use crate::drift::Drift;
 use crate::image::Image;
 
 use crate::pace::Pace;

@@ -36,7 +36,7 @@ pub(crate) async fn status(site: &Site, plan: Result<Plan>, container: &Containe
 
 async fn drift(plan: Result<Plan>, container: &Container) -> Result<Vec<String>> {
     let Drift { fixed, limits } = Drift::of(&plan?, container).await?;
-    Ok(fixed.into_iter().map(|one| one.text).chain(limits.iter().map(ToString::to_string)).collect())
+    Ok(fixed.sentences().iter().cloned().chain(limits.iter().map(ToString::to_string)).collect())
 }
 
 pub(crate) async fn diagnose(site: &Site, plan: Result<Plan>) -> Vec<Check> {

@@ -91,6 +91,7 @@ impl Request<'_> {
         let more = [
             (labels::RUN, self.run.name.clone()),
             (labels::MAIN, self.main.label().to_owned()),
+            // Always set, because an image made by a commit hands its labels on.
             (labels::PRIVATE, self.plan.is_private().to_string()),
             (labels::SHAPE, serde_json::to_string(&shape).unwrap_or_default()),
         ];

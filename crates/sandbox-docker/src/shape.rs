@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bollard::models::ContainerCreateBody;
-use sandbox_core::printable;
+use sandbox_core::drift::Differences;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -64,56 +64,40 @@ pub(crate) struct Shape {
     pub(crate) flags: BTreeMap<String, String>,
 }
 
-/// One way in which a container is not what the settings ask for.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Difference {
-    /// It never holds a variable's value.
-    pub(crate) text: String,
-    /// Whether the container may be less isolated than was asked.
-    pub(crate) weaker: bool,
-}
-
-impl Difference {
-    pub(crate) fn new(text: impl Into<String>, weaker: bool) -> Self {
-        Self { text: text.into(), weaker }
-    }
-}
-
 impl Shape {
     /// How this shape, a container's, differs from `asked`.
-    pub(crate) fn differences(&self, asked: &Self) -> Vec<Difference> {
-        let mut found = Vec::new();
-        let mut differs = |text: String, weaker| found.push(Difference::new(text, weaker));
+    pub(crate) fn differences(&self, asked: &Self) -> Differences {
+        let mut found = Differences::default();
         let state = |on| if on { "on, not off" } else { "off, not on" };
         if self.network != asked.network {
-            differs(format!("the network is {}", state(self.network)), self.network);
+            found.add(format!("the network is {}", state(self.network)), self.network);
         }
         if self.host_user != asked.host_user {
-            let name = |user: &Option<String>| user.as_deref().map_or("the image's".to_owned(), printable);
-            let text = format!("the user is {}, not {}", name(&self.host_user), name(&asked.host_user));
-            differs(text, asked.host_user.is_some());
+            let [has, wanted] =
+                [self, asked].map(|shape| shape.host_user.as_deref().unwrap_or("the image's"));
+            found.add(format!("the user is {has}, not {wanted}"), asked.host_user.is_some());
         }
         if self.entrypoint != asked.entrypoint {
-            differs(format!("the image's entrypoint is {}", state(self.entrypoint)), false);
+            found.add(format!("the image's entrypoint is {}", state(self.entrypoint)), false);
         }
         for (target, has, wanted) in unequal(&self.mounts, &asked.mounts) {
             let name = |mount: Option<&Mounted>| mount.map_or("nothing".to_owned(), Mounted::to_string);
             let text = format!("the mount on {target} is {}, not {}", name(has), name(wanted));
-            differs(text, exposes_more(has, wanted));
+            found.add(text, exposes_more(has, wanted));
         }
         for (target, has, _) in unequal(&self.home_files, &asked.home_files) {
             if let Some(source) = has {
-                differs(format!("{} is still mounted as .hermes/{target}", printable(source)), true);
+                found.add(format!("{source} is still mounted as .hermes/{target}"), true);
             }
         }
         for (name, has, wanted) in unequal(&self.env, &asked.env) {
-            differs(format!("`docker_env`: {name} {}", mismatch(has, wanted)), false);
+            found.add(format!("`docker_env`: {name} {}", mismatch(has, wanted)), false);
         }
         for (field, has, wanted) in unequal(&self.flags, &asked.flags) {
             let is_safe = HARMLESS.contains(&field.as_str())
                 || (has.is_none() && GRANTING.contains(&field.as_str()))
                 || (wanted.is_none() && RESTRICTING.contains(&field.as_str()));
-            differs(format!("`docker_extra_args`: {field} {}", mismatch(has, wanted)), !is_safe);
+            found.add(format!("`docker_extra_args`: {field} {}", mismatch(has, wanted)), !is_safe);
         }
         found
     }
@@ -137,9 +121,9 @@ pub(crate) fn field_digests(request: &ContainerCreateBody) -> BTreeMap<String, S
 fn unequal<'a, T: PartialEq>(
     has: &'a BTreeMap<String, T>,
     wanted: &'a BTreeMap<String, T>,
-) -> impl Iterator<Item = (String, Option<&'a T>, Option<&'a T>)> {
+) -> impl Iterator<Item = (&'a String, Option<&'a T>, Option<&'a T>)> {
     let keys: BTreeSet<_> = has.keys().chain(wanted.keys()).collect();
-    let pairs = keys.into_iter().map(|key| (printable(key), has.get(key), wanted.get(key)));
+    let pairs = keys.into_iter().map(|key| (key, has.get(key), wanted.get(key)));
     pairs.filter(|(_, has, wanted)| has != wanted)
 }
 
@@ -197,9 +181,10 @@ mod tests {
             let (mut a, mut b) = (Shape::default(), Shape::default());
             first(&mut a);
             second(&mut b);
-            let weaker = |found: Vec<Difference>| found.iter().map(|one| one.weaker).collect::<Vec<_>>();
-            assert_eq!([weaker(a.differences(&b)), weaker(b.differences(&a))].concat(), expected, "{a:?}");
-            assert_eq!(a.differences(&a), []);
+            let both = [a.differences(&b), b.differences(&a)];
+            assert_eq!(both.each_ref().map(|found| found.sentences().len()), [1, 1], "{a:?}");
+            assert_eq!(both.map(|found| found.is_weaker()), expected, "{a:?}");
+            assert_eq!(a.differences(&a), Differences::default());
         }
     }
 
@@ -207,8 +192,8 @@ mod tests {
     fn a_new_home_file_is_no_difference_and_a_withdrawn_one_is() {
         let mut with = Shape::default();
         with.home_files.insert("token".to_owned(), "/h/token".to_owned());
-        assert_eq!(Shape::default().differences(&with), []);
-        assert!(with.differences(&Shape::default())[0].weaker);
+        assert_eq!(Shape::default().differences(&with), Differences::default());
+        assert!(with.differences(&Shape::default()).is_weaker());
     }
 
     #[test]

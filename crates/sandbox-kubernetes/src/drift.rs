@@ -5,10 +5,10 @@ use std::fmt;
 use std::time::Duration;
 
 use hyper::Method;
-use sandbox_core::{Error, ErrorKind, NoticeKind, OnDrift, Result, Spec, printable};
+use sandbox_core::drift::{Differences, Verdict, is_looser};
+use sandbox_core::{Error, ErrorKind, NoticeKind, Result, Spec};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
 use crate::api::PODS;
@@ -35,7 +35,7 @@ pub(crate) struct Shape {
 
 impl Shape {
     pub(crate) fn of(spec: &Spec, image: &str, salt: &str) -> Self {
-        let digest = |value| format!("{:.16x}", Sha256::digest(format!("{salt}:{value}")));
+        let digest = |value| labels::digest(&format!("{salt}:{value}"));
         Self {
             image: image.to_owned(),
             network: spec.network,
@@ -57,10 +57,8 @@ impl Shape {
 /// All the ways in which a pod differs from the settings.
 #[derive(Debug, Default)]
 pub(crate) struct Drift {
-    /// What only a new pod mends. No text holds a variable's value.
-    fixed: Vec<String>,
-    /// Whether the pod may be less isolated than was asked.
-    is_weaker: bool,
+    /// What only a new pod mends.
+    fixed: Differences,
     resizable: Vec<Change>,
 }
 
@@ -89,23 +87,19 @@ impl Drift {
 
     fn between(has: &Shape, pod: &Pod, spec: &Spec) -> Self {
         let asked = Shape::of(spec, spec.image.named().unwrap_or(&has.image), pod.label(labels::RUN));
-        let mut drift = Self { is_weaker: has.network && !asked.network, ..Self::default() };
+        let mut drift = Self::default();
         let state = |on| if on { "on, not off" } else { "off, not on" };
         if full_name(&has.image) != full_name(&asked.image) {
-            drift.fixed.push(format!(
-                "the image is {}, not {}",
-                printable(&has.image),
-                printable(&asked.image)
-            ));
+            drift.fixed.add(format!("the image is {}, not {}", has.image, asked.image), false);
         }
         if has.network != asked.network {
-            drift.fixed.push(format!("the network is {}", state(has.network)));
+            drift.fixed.add(format!("the network is {}", state(has.network)), has.network);
         }
         if has.persistent != asked.persistent {
-            drift.fixed.push(format!("`container_persistent` is {}", state(has.persistent)));
+            drift.fixed.add(format!("`container_persistent` is {}", state(has.persistent)), false);
         }
         if asked.shm_bytes.is_some() && has.shm_bytes != asked.shm_bytes {
-            drift.fixed.push("`docker_shm_size` differs".to_owned());
+            drift.fixed.add("`docker_shm_size` differs", false);
         }
         for name in has.env.keys().chain(asked.env.keys()).collect::<BTreeSet<_>>() {
             let how = match (has.env.get(name), asked.env.get(name)) {
@@ -114,7 +108,7 @@ impl Drift {
                 (old, new) if old != new => "has another value",
                 _ => continue,
             };
-            drift.fixed.push(format!("`docker_env`: {} {how}", printable(name)));
+            drift.fixed.add(format!("`docker_env`: {name} {how}"), false);
         }
         for resource in Resource::ALL {
             let from = resource.limit(&pod.container()["resources"]);
@@ -128,18 +122,17 @@ impl Drift {
     }
 
     fn cannot_resize(&mut self, change: Change) {
-        self.is_weaker |= change.to > 0 && (change.from == 0 || change.from > change.to);
-        self.fixed.push(change.to_string());
+        self.fixed.add(change.to_string(), is_looser(&change.from, &change.to));
     }
 
     pub(crate) fn sentences(&self) -> Vec<String> {
-        self.fixed.iter().cloned().chain(self.resizable.iter().map(Change::to_string)).collect()
+        self.fixed.sentences().iter().cloned().chain(self.resizable.iter().map(Change::to_string)).collect()
     }
 
     /// Updates the limits, and then decides as `docker_on_drift` says. True when the pod is to be
     /// replaced. A pod that is refused for a fixed setting is left exactly as it was.
     pub(crate) async fn settle(mut self, site: &Site, pod: &Pod) -> Result<bool> {
-        if !self.wants_replacing(site.spec.on_drift)? {
+        if self.fixed.verdict(site.spec.on_drift)? != Verdict::Replace {
             for change in std::mem::take(&mut self.resizable) {
                 match resize(site, pod, change).await? {
                     Some(report) => site.notices.push(NoticeKind::Drift, report),
@@ -147,32 +140,9 @@ impl Drift {
                 }
             }
         }
-        let replace = self.wants_replacing(site.spec.on_drift)?;
-        if !self.fixed.is_empty() {
-            let (action, list) = (if replace { "replacing" } else { "reusing" }, self.fixed.join("; "));
-            site.notices.push(
-                NoticeKind::Drift,
-                format!("{action} a sandbox that differs from the settings: {list}"),
-            );
-        }
-        Ok(replace)
-    }
-
-    fn wants_replacing(&self, policy: OnDrift) -> Result<bool> {
-        let problem = match policy {
-            _ if self.fixed.is_empty() => return Ok(false),
-            OnDrift::Recreate => return Ok(true),
-            OnDrift::Reuse if !self.is_weaker => return Ok(false),
-            OnDrift::Reuse => "is less isolated than the settings ask",
-            _ => "differs from the settings",
-        };
-        Err(Error::new(
-            ErrorKind::Drift,
-            format!("the existing sandbox {problem}: {}", self.fixed.join("; ")),
-        )
-        .with_hint(
-            "run `sandbox reset` to replace it (the persistent folders stay), or use another `--task`",
-        ))
+        let verdict = self.fixed.verdict(site.spec.on_drift)?;
+        self.fixed.report(verdict, &site.notices);
+        Ok(verdict == Verdict::Replace)
     }
 }
 
@@ -214,8 +184,8 @@ fn full_name(image: &str) -> &str {
 
 #[cfg(test)]
 mod tests {
-    use sandbox_core::Identity;
     use sandbox_core::Setting::{Default, Named};
+    use sandbox_core::{Identity, OnDrift};
 
     use super::*;
     use crate::manifest;
@@ -227,11 +197,12 @@ mod tests {
         let pod = Pod(manifest::pod(&spec, &spec.identity, "debian", "run"));
         change(&mut spec);
         let drift = Drift::between(&Shape::read(&pod).unwrap(), &pod, &spec);
-        [OnDrift::Error, OnDrift::Reuse, OnDrift::Recreate].map(|policy| drift.wants_replacing(policy).ok())
+        [OnDrift::Error, OnDrift::Reuse, OnDrift::Recreate]
+            .map(|policy| drift.fixed.verdict(policy).ok().map(|verdict| verdict == Verdict::Replace))
     }
 
     #[test]
-    fn the_policy_decides_except_that_reuse_refuses_weaker_isolation() {
+    fn each_change_is_no_difference_a_harmless_one_or_a_weaker_one() {
         type Edit = fn(&mut Spec);
         let none: [Edit; 4] = [
             |_| {},

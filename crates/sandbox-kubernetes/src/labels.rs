@@ -1,39 +1,25 @@
 //! The names, labels and annotations by which a sandbox's objects are found and understood.
 
 use sandbox_core::Identity;
+use sandbox_core::labels::{HERMES, HERMES_PROFILE, HERMES_TASK};
+pub(crate) use sandbox_core::labels::{HOME, ID, PRIVATE, PROFILE, SHAPE, TASK, VERSION, digest, name};
 use serde_json::{Value, json};
 
-/// The version of every `sandbox.*` label and annotation, and of the pod's layout.
-pub(crate) const VERSION: &str = "sandbox.version";
+/// It also covers the pod's layout.
 pub(crate) const CURRENT_VERSION: &str = "1";
-/// The hash of the raw home, profile and task.
-pub(crate) const ID: &str = "sandbox.id";
-pub(crate) const HOME: &str = "sandbox.home";
 /// Random, and so this one pod's even among those that have had its name.
 pub(crate) const RUN: &str = "sandbox.run";
-pub(crate) const PRIVATE: &str = "sandbox.private";
 /// The name of the volume claim that the pod uses.
 pub(crate) const CLAIM: &str = "sandbox.claim";
 
-/// Annotations, which unlike labels hold any text.
-pub(crate) const TASK: &str = "sandbox.task";
-pub(crate) const PROFILE: &str = "sandbox.profile";
-/// The pod's [`Shape`](crate::drift::Shape), as JSON.
-pub(crate) const SHAPE: &str = "sandbox.shape";
-
-/// The cluster lets one pod have this name, which settles every race to create it.
-pub(crate) fn name(identity: &Identity) -> String {
-    format!("hermes-{}", identity.hash())
-}
-
-/// The metadata that says whose an object is.
+/// The metadata that says whose an object is. Raw text goes in annotations, which unlike labels hold any.
 pub(crate) fn metadata(identity: &Identity) -> Value {
     json!({
         "name": name(identity),
         "labels": {
-            "hermes-agent": "1",
-            "hermes-task-id": value(identity.task()),
-            "hermes-profile": value(identity.profile()),
+            HERMES: "1",
+            HERMES_TASK: value(identity.task()),
+            HERMES_PROFILE: value(identity.profile()),
             VERSION: CURRENT_VERSION,
             ID: identity.hash(),
             HOME: identity.home_hash(),

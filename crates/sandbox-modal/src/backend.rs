@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use sandbox_core::{
-    Backend, Check, Environment, Notices, Reaped, Result, Spec, Status, Summary, Variables,
+    Backend, Check, Environment, Notices, Reaped, Result, Spec, Status, Summary, Variables, labels,
     review_synced_files,
 };
 
@@ -13,7 +13,7 @@ use crate::environment::ModalEnvironment;
 use crate::managed::{Gateway, access};
 use crate::mode::{Evidence, Mode};
 use crate::service::Service;
-use crate::site::{Site, name_of};
+use crate::site::Site;
 use crate::store::{Phase, Record, Store};
 use crate::{NAME, doctor, report};
 
@@ -53,7 +53,7 @@ impl ModalBackend {
         if let Some(mode) = Mode::named(spec)? {
             return Ok(mode);
         }
-        let name = name_of(&spec.identity);
+        let name = labels::name(&spec.identity);
         Mode::choose(Evidence {
             trace: Mode::ALL.into_iter().find(|&mode| Store::new(spec, mode).has_trace(&name)),
             has_gateway_token: self.variables.get(access::TOKEN).is_some(),

@@ -1,11 +1,12 @@
 //! Finds the sandbox, or makes it from the task's saved files. All of this needs the site's turn.
 
 use chrono::Utc;
+use sandbox_core::drift::Verdict;
 use sandbox_core::{Error, ErrorKind, NoticeKind, OnDrift, Result, printable};
 
 use crate::inside;
 use crate::service::{Found, Order};
-use crate::shape::{self, Shape};
+use crate::shape::Shape;
 use crate::site::Site;
 use crate::store::{Phase, Record, Saved};
 
@@ -17,16 +18,9 @@ impl Site {
         let Some(found) = found else { return self.create(record.as_ref(), None).await };
         let record = self.adopt(found, record).await?;
         let differences = record.shape.differences(&self.spec, self.mode);
-        if shape::is_usable(self.spec.on_drift, &differences)? {
-            if !differences.is_empty() {
-                let message = format!("the sandbox differs from the settings: {}", shape::list(&differences));
-                self.notices.push(NoticeKind::Drift, message);
-            }
-            return Ok(record.id);
-        }
-        let id = self.replace(Some(&record)).await?;
-        let message = format!("the sandbox was replaced, because {}", shape::list(&differences));
-        self.notices.push(NoticeKind::Drift, message);
+        let verdict = differences.verdict(self.spec.on_drift)?;
+        let id = if verdict == Verdict::Replace { self.replace(Some(&record)).await? } else { record.id };
+        differences.report(verdict, &self.notices);
         Ok(id)
     }
 
@@ -71,7 +65,7 @@ impl Site {
         if found.shape.as_ref() != Some(&shape) {
             // Another machine with this identity came first, with other settings.
             let record = self.adopt(found, None).await?;
-            shape::is_usable(OnDrift::Error, &record.shape.differences(spec, self.mode))?;
+            record.shape.differences(spec, self.mode).verdict(OnDrift::Error)?;
             return Ok(record.id);
         }
         let (id, phase) = (found.id, last.map(|last| last.phase));

@@ -1,11 +1,11 @@
 //! What `ls`, `status` and `reap` show, from the service's word and the host's records.
 
-use sandbox_core::{Driver, Reaped, Result, Spec, State, Status, Summary};
+use sandbox_core::{Driver, Reaped, Result, Spec, State, Status, Summary, labels};
 
 use crate::NAME;
 use crate::mode::Mode;
 use crate::service::{Found, Service};
-use crate::site::{Site, name_of};
+use crate::site::Site;
 use crate::store::{Record, Store};
 
 pub(crate) async fn list(service: &dyn Service, mode: Mode, spec: &Spec) -> Result<Vec<Summary>> {
@@ -31,7 +31,7 @@ pub(crate) async fn status(site: &Site) -> Result<Option<Status>> {
         status.driver = (site.mode == Mode::Managed).then_some(Driver::Plain);
         if let Some(shape) = shape {
             status.limits = shape.limits();
-            status.drift = shape.differences(&site.spec, site.mode).into_iter().map(|one| one.text).collect();
+            status.drift = shape.differences(&site.spec, site.mode).sentences().to_vec();
         }
         status
     }))
@@ -68,7 +68,7 @@ fn summarize_running(found: &Found, record: Option<&Record>, spec: &Spec) -> Sum
     let (profile, task) = match record {
         Some(record) if record.id == found.id => return summarize(record, State::Running),
         Some(record) => (&*record.profile, &*record.task),
-        None if found.name == name_of(&spec.identity) => (spec.identity.profile(), spec.identity.task()),
+        None if found.name == labels::name(&spec.identity) => (spec.identity.profile(), spec.identity.task()),
         None => (&*found.profile, &*found.task),
     };
     let mut summary = Summary::new(NAME, profile, task, &found.id, State::Running);

@@ -1,8 +1,10 @@
 //! The settings that only a new sandbox changes, and how they differ from those asked for.
 
-use sandbox_core::{Error, ErrorKind, OnDrift, Result, Spec, Usage, printable};
+use sandbox_core::drift::Differences;
+use sandbox_core::labels::digest;
+use sandbox_core::{Spec, Usage};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+use serde_json::json;
 
 use crate::mode::Mode;
 
@@ -20,13 +22,6 @@ pub(crate) struct Shape {
     variables: String,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Difference {
-    pub text: String,
-    /// The sandbox reaches more than was asked.
-    weaker: bool,
-}
-
 impl Shape {
     pub fn new(spec: &Spec, mode: Mode, image: &str) -> Self {
         #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
@@ -35,14 +30,14 @@ impl Shape {
         // The gateway is always given an amount, and takes no variables.
         let or_default =
             |amount, default| if amount == 0 && mode == Mode::Managed { default } else { amount };
-        let variables = spec.env.iter().filter(|_| mode == Mode::Direct);
+        let variables: Vec<_> = spec.env.iter().filter(|_| mode == Mode::Direct).collect();
         Self {
             network: spec.network,
             keeps_files: spec.keeps_files(),
             millicpus: or_default(millicpus, 1000),
             memory_mb: or_default(memory_mb, 5120),
-            image: hash([image]),
-            variables: hash(variables.flat_map(|(name, value)| [name.as_str(), value])),
+            image: digest(image),
+            variables: digest(&json!(variables).to_string()),
         }
     }
 
@@ -70,7 +65,7 @@ impl Shape {
     }
 
     pub fn has_image(&self, image: &str) -> bool {
-        self.image == hash([image])
+        self.image == digest(image)
     }
 
     pub fn limits(&self) -> Usage {
@@ -81,56 +76,32 @@ impl Shape {
     }
 
     /// An image or a limit that `spec` does not name is no difference.
-    pub fn differences(&self, spec: &Spec, mode: Mode) -> Vec<Difference> {
-        let (asked, mut found) = (Self::new(spec, mode, spec.image.get()), Vec::new());
-        let mut add = |text: String, weaker| found.push(Difference { text, weaker });
+    pub fn differences(&self, spec: &Spec, mode: Mode) -> Differences {
+        let (asked, mut found) = (Self::new(spec, mode, spec.image.get()), Differences::default());
         if spec.image.named().is_some() && self.image != asked.image {
-            add(format!("the image is not {}", printable(spec.image.get())), false);
+            found.add(format!("the image is not {}", spec.image.get()), false);
         }
         if self.network != asked.network {
-            add(format!("`docker_network` is {}, not {}", self.network, asked.network), self.network);
+            found.add(format!("`docker_network` is {}, not {}", self.network, asked.network), self.network);
         }
         if self.keeps_files != asked.keeps_files {
-            add(format!("`container_persistent` is {}, not {}", self.keeps_files, asked.keeps_files), false);
+            found.add(
+                format!("`container_persistent` is {}, not {}", self.keeps_files, asked.keeps_files),
+                false,
+            );
         }
-        if spec.limits.cpus.named().is_some() && self.millicpus != asked.millicpus {
+        if spec.limits.cpus.named().is_some() {
             let [has, wanted] = [self, &asked].map(|shape| f64::from(shape.millicpus) / 1000.0);
-            add(format!("`container_cpu` is {has}, not {wanted}"), false);
+            found.add_limit("container_cpu", &has, &wanted);
         }
-        if spec.limits.memory_mb.named().is_some() && self.memory_mb != asked.memory_mb {
-            add(format!("`container_memory` is {}, not {}", self.memory_mb, asked.memory_mb), false);
+        if spec.limits.memory_mb.named().is_some() {
+            found.add_limit("container_memory", &self.memory_mb, &asked.memory_mb);
         }
         if self.variables != asked.variables {
-            add("`docker_env` differs".to_owned(), false);
+            found.add("`docker_env` differs", false);
         }
         found
     }
-}
-
-/// Whether a running sandbox is used (true) or replaced (false).
-pub(crate) fn is_usable(policy: OnDrift, differences: &[Difference]) -> Result<bool> {
-    let problem = match policy {
-        _ if differences.is_empty() => return Ok(true),
-        OnDrift::Recreate => return Ok(false),
-        OnDrift::Reuse if differences.iter().all(|one| !one.weaker) => return Ok(true),
-        OnDrift::Reuse => "is less isolated than the settings ask",
-        _ => "differs from the settings",
-    };
-    Err(Error::new(ErrorKind::Drift, format!("the running sandbox {problem}: {}", list(differences)))
-        .with_hint("`sandbox reset` replaces it and keeps the saved files; or use another `--task`"))
-}
-
-pub(crate) fn list(differences: &[Difference]) -> String {
-    differences.iter().map(|one| one.text.as_str()).collect::<Vec<_>>().join("; ")
-}
-
-fn hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
-    let mut hasher = Sha256::new();
-    for part in parts {
-        hasher.update((part.len() as u64).to_be_bytes());
-        hasher.update(part);
-    }
-    format!("{:.16x}", hasher.finalize())
 }
 
 #[cfg(test)]
@@ -165,22 +136,23 @@ mod tests {
     fn only_what_is_named_differs() {
         let made = spec(|spec| spec.limits.cpus = Setting::Named(2.5));
         let shape = Shape::new(&made, Mode::Direct, "other");
-        assert_eq!(shape.differences(&spec(|_| {}), Mode::Direct), []);
+        assert_eq!(shape.differences(&spec(|_| {}), Mode::Direct), Differences::default());
         let asked = spec(|spec| {
             spec.limits.cpus = Setting::Named(1.0);
             spec.image = Setting::Named("x".into());
         });
-        let text = list(&shape.differences(&asked, Mode::Direct));
+        let text = shape.differences(&asked, Mode::Direct).to_string();
         assert_eq!(text, "the image is not x; `container_cpu` is 2.5, not 1");
     }
 
     #[test]
-    fn reuse_never_takes_a_sandbox_that_has_the_network_against_the_settings() {
-        let (open, closed) = (spec(|_| {}), spec(|spec| spec.network = false));
-        let differences = |has, asked| Shape::new(has, Mode::Direct, "x").differences(asked, Mode::Direct);
-        assert!(is_usable(OnDrift::Reuse, &differences(&closed, &open)).unwrap());
-        assert!(is_usable(OnDrift::Reuse, &differences(&open, &closed)).is_err());
-        assert!(is_usable(OnDrift::Error, &differences(&closed, &open)).is_err());
-        assert!(!is_usable(OnDrift::Recreate, &differences(&open, &closed)).unwrap());
+    fn the_network_or_a_looser_limit_is_weaker() {
+        let is_weaker =
+            |has, asked| Shape::new(has, Mode::Direct, "x").differences(asked, Mode::Direct).is_weaker();
+        let open = spec(|spec| spec.limits.memory_mb = Setting::Named(2048));
+        let closed =
+            [spec(|spec| spec.network = false), spec(|spec| spec.limits.memory_mb = Setting::Named(512))];
+        assert_eq!(closed.each_ref().map(|asked| is_weaker(&open, asked)), [true, true]);
+        assert!(!is_weaker(&closed[1], &open));
     }
 }

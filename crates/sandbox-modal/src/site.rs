@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sandbox_core::{Identity, Notices, Result, Sharing, Spec};
+use sandbox_core::{Notices, Result, Sharing, Spec, labels};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::mode::Mode;
@@ -27,7 +27,7 @@ pub(crate) type Turn = (OwnedMutexGuard<()>, Option<Lock>);
 
 impl Site {
     pub fn shared(service: Arc<dyn Service>, mode: Mode, spec: &Spec, notices: &Notices) -> Self {
-        let (mut spec, name) = (spec.clone(), name_of(&spec.identity));
+        let (mut spec, name) = (spec.clone(), labels::name(&spec.identity));
         spec.sharing = Sharing::Shared;
         let (store, notices) = (Store::new(&spec, mode), notices.clone());
         Self { service, mode, store, spec, notices, task_name: name.clone(), name, own_turn: Arc::default() }
@@ -37,7 +37,7 @@ impl Site {
     pub fn new(service: Arc<dyn Service>, mode: Mode, spec: &Spec, notices: &Notices) -> Self {
         let mut site = Self::shared(service, mode, spec, notices);
         if spec.sharing != Sharing::Shared {
-            (site.name, site.spec.sharing) = (name_of(&spec.identity.unique()), spec.sharing);
+            (site.name, site.spec.sharing) = (labels::name(&spec.identity.unique()), spec.sharing);
         }
         site
     }
@@ -60,8 +60,4 @@ impl Site {
         let found = self.service.find(&self.name, record.as_ref()).await?;
         Ok((record, found))
     }
-}
-
-pub(crate) fn name_of(identity: &Identity) -> String {
-    format!("hermes-{}", identity.hash())
 }

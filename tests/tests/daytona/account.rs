@@ -4,8 +4,7 @@ use std::process::Command;
 
 use sandbox_core::{Sandbox, Spec};
 use sandbox_daytona::DaytonaBackend;
-use sandbox_rig::{Ran, Run};
-use sandbox_tests::{Expect, Fake, Home, Must};
+use sandbox_tests::{Cli, Fake, Home, Must};
 use serde_json::{Value, json};
 
 pub struct Account {
@@ -46,25 +45,6 @@ impl Account {
         command
     }
 
-    pub fn sandbox(&self, args: &[&str]) -> Command {
-        self.with(&[], args)
-    }
-
-    #[track_caller]
-    pub fn run(&self, args: &[&str]) -> Ran {
-        self.sandbox(args).run().succeeds()
-    }
-
-    #[track_caller]
-    pub fn exec(&self, script: &str) -> Ran {
-        self.run(&["exec", script])
-    }
-
-    #[track_caller]
-    pub fn json(&self, verb: &str) -> Value {
-        self.sandbox(&[verb, "--json"]).run().json(0)
-    }
-
     #[track_caller]
     pub fn order(&self, name: &str, arguments: Value) -> Value {
         self.fake.order(name, arguments).must()
@@ -101,5 +81,11 @@ impl Account {
     /// How many requests to `route` came since the last call.
     pub fn count(&self, route: &str) -> usize {
         self.fake.requests().must().iter().filter(|one| *one == route).count()
+    }
+}
+
+impl Cli for Account {
+    fn sandbox(&self, args: &[&str]) -> Command {
+        self.with(&[], args)
     }
 }

@@ -1,5 +1,5 @@
 use sandbox_rig::Run;
-use sandbox_tests::Expect;
+use sandbox_tests::{Cli, Expect};
 use serde_json::json;
 
 use crate::account::Account;

@@ -1,5 +1,5 @@
 use sandbox_rig::Run;
-use sandbox_tests::{Expect, Must};
+use sandbox_tests::{Cli, Expect, Must};
 use serde_json::json;
 
 use crate::account::Account;

@@ -1,6 +1,6 @@
 use sandbox_core::{NoticeKind, Sandbox};
 use sandbox_rig::Run;
-use sandbox_tests::{Expect, Must, eventually, wait_until};
+use sandbox_tests::{Cli, Expect, Must, eventually, wait_until};
 use serde_json::json;
 
 use crate::account::Account;

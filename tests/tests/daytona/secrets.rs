@@ -1,7 +1,7 @@
 use std::process::Command;
 
 use sandbox_rig::{Run, needs};
-use sandbox_tests::{Expect, Must};
+use sandbox_tests::{Cli, Expect, Must};
 use serde_json::{Value, json};
 
 use crate::account::Account;

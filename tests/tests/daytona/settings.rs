@@ -1,5 +1,5 @@
 use sandbox_rig::Run;
-use sandbox_tests::{Expect, Must};
+use sandbox_tests::{Cli, Expect, Must};
 use serde_json::json;
 
 use crate::account::Account;
@@ -21,8 +21,11 @@ fn settings_reach_daytona_and_a_change_is_refused() {
     let limits = json!({"cpus": 3.0, "memory_bytes": 2_u64 << 30, "disk_bytes": 30_u64 << 30, "pids": null});
     assert_eq!((&status["limits"], &status["drift"]), (&limits, &json!([])));
 
-    let changed = [("container_cpu", "1"), ("daytona_image", "other:1")];
-    let named = ["container_cpu is 3, not 1", "not other:1", "docker_env"];
+    let mut tighter =
+        account.with(&[("container_cpu", "1"), ("docker_on_drift", "reuse")], &["exec", "true"]);
+    tighter.run().fails(125, &["less isolated", "`container_cpu` is 3, not 1"]);
+    let changed = [("container_cpu", "4"), ("daytona_image", "other:1")];
+    let named = ["`container_cpu` is 3, not 4", "not other:1", "docker_env"];
     for on_drift in ["error", "recreate"] {
         let mut exec = account.with(&changed, &["exec", "true"]);
         exec.env("TERMINAL_DOCKER_ON_DRIFT", on_drift).run().fails(125, &named);

@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use sandbox_core::{Backend, Chunk, DriverChoice, NoticeKind, Notices, Sandbox, Sharing};
-use sandbox_tests::{Must, Run, eventually, wait_until};
+use sandbox_tests::{Cli, Must, Run, eventually, wait_until};
 
 use crate::remote::Remote;
 

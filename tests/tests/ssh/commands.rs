@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 
-use sandbox_tests::{Expect, Must, Run, wait_until};
+use sandbox_tests::{Cli, Expect, Must, Run, wait_until};
 use serde_json::json;
 
 use crate::remote::Remote;

@@ -3,7 +3,7 @@
 use std::fs;
 
 use sandbox_rig::needs;
-use sandbox_tests::{Expect, Must, Run};
+use sandbox_tests::{Cli, Expect, Must, Run};
 
 use crate::remote::Remote;
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 
-use sandbox_tests::{Expect, Must, Run};
+use sandbox_tests::{Cli, Expect, Must, Run};
 
 use crate::remote::Remote;
 

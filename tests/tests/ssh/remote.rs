@@ -6,8 +6,7 @@ use std::process::Command;
 use sandbox_core::{Sandbox, Spec};
 use sandbox_rig::SshServer;
 use sandbox_ssh::SshBackend;
-use sandbox_tests::{Expect, Home, Must, Ran, Run};
-use serde_json::Value;
+use sandbox_tests::{Cli, Home, Must};
 
 pub struct Remote {
     pub server: SshServer,
@@ -48,27 +47,6 @@ impl Remote {
         Sandbox::open(&self.backend(), spec).await.must()
     }
 
-    pub fn sandbox(&self, args: &[&str]) -> Command {
-        let mut command = self.home.sandbox(args);
-        command.envs(self.variables());
-        command
-    }
-
-    #[track_caller]
-    pub fn run(&self, args: &[&str]) -> Ran {
-        self.sandbox(args).run().succeeds()
-    }
-
-    #[track_caller]
-    pub fn exec(&self, script: &str) -> Ran {
-        self.run(&["exec", script])
-    }
-
-    #[track_caller]
-    pub fn json(&self, verb: &str) -> Value {
-        self.sandbox(&[verb, "--json"]).run().json(0)
-    }
-
     /// How many sandboxes have a folder on the host.
     pub fn folders(&self) -> usize {
         let all = self.server.path("home/.local/state/sandbox/ssh-1/on-test-box");
@@ -80,5 +58,13 @@ impl Remote {
         let line =
             |id| fs::read_to_string(format!("/proc/{id}/cmdline")).unwrap_or_default().replace('\0', " ");
         self.server.processes().into_iter().any(|id| line(id).contains(text))
+    }
+}
+
+impl Cli for Remote {
+    fn sandbox(&self, args: &[&str]) -> Command {
+        let mut command = self.home.sandbox(args);
+        command.envs(self.variables());
+        command
     }
 }

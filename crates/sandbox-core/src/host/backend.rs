@@ -74,11 +74,11 @@ impl<L: Launcher> Backend for L {
         let run = site.run_folder();
         let Some(record) = run.read()? else { return Ok(None) };
         site.keep_image_of(&record);
-        let drift = if record.private { Vec::new() } else { site.differences(&record)? };
+        let drift = if record.private { Vec::new() } else { site.differences(&record)?.sentences().to_vec() };
         let driver =
             if record.warded && spec.driver != DriverChoice::Plain { Driver::Guest } else { Driver::Plain };
         let mut status = Status::new(summary::<L>(&run, record));
-        (status.driver, status.drift) = (Some(driver), drift.into_iter().map(|one| one.text).collect());
+        (status.driver, status.drift) = (Some(driver), drift);
         Ok(Some(status))
     }
 

@@ -7,8 +7,9 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::Mount;
+use crate::Spec;
+use crate::drift::Differences;
 use crate::identity::short_hash;
-use crate::{Error, ErrorKind, OnDrift, Result, Spec, printable};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Record {
@@ -43,13 +44,6 @@ pub(super) struct Shape {
     shm_bytes: Option<u64>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub(super) struct Difference {
-    pub(super) text: String,
-    /// The sandbox reaches more than was asked.
-    weaker: bool,
-}
-
 impl Shape {
     pub(super) fn new(spec: &Spec, has_image: bool, has_shm: bool, mounts: &[Mount]) -> Self {
         let hashed = |(name, value): (&String, &String)| (name.clone(), short_hash([value.as_bytes()]));
@@ -63,27 +57,26 @@ impl Shape {
     }
 
     /// `asked` has this one's image unless another was named.
-    pub(super) fn differences(&self, asked: &Self) -> Vec<Difference> {
-        let mut found = Vec::new();
-        let mut add = |text: String, weaker| found.push(Difference { text: printable(&text), weaker });
+    pub(super) fn differences(&self, asked: &Self) -> Differences {
+        let mut found = Differences::default();
         if let (Some(has), Some(asked)) = (&self.image, &asked.image)
             && has != asked
         {
-            add(format!("the image is {has}, not {asked}"), false);
+            found.add(format!("the image is {has}, not {asked}"), false);
         }
         if self.network != asked.network {
-            add(format!("`docker_network` is {}, not {}", self.network, asked.network), self.network);
+            found.add(format!("`docker_network` is {}, not {}", self.network, asked.network), self.network);
         }
         for target in changed(&self.mounts, &asked.mounts) {
             let [has, wanted] =
                 [self, asked].map(|shape| shape.mounts.get(target).map_or("nothing", |one| one));
-            add(format!("{} has {has}, not {wanted}", target.display()), has.starts_with('/'));
+            found.add(format!("{} has {has}, not {wanted}", target.display()), has.starts_with('/'));
         }
         for name in changed(&self.variables, &asked.variables) {
-            add(format!("`docker_env` differs in {name}"), false);
+            found.add(format!("`docker_env` differs in {name}"), false);
         }
         if asked.shm_bytes.is_some() && self.shm_bytes != asked.shm_bytes {
-            add("`docker_shm_size` differs".to_owned(), false);
+            found.add("`docker_shm_size` differs", false);
         }
         found
     }
@@ -91,23 +84,6 @@ impl Shape {
 
 fn changed<'a, K: Ord>(a: &'a BTreeMap<K, String>, b: &'a BTreeMap<K, String>) -> BTreeSet<&'a K> {
     a.keys().chain(b.keys()).filter(|key| a.get(key) != b.get(key)).collect()
-}
-
-/// Whether a running sandbox is used (true) or replaced (false).
-pub(super) fn is_usable(policy: OnDrift, differences: &[Difference]) -> Result<bool> {
-    let problem = match policy {
-        _ if differences.is_empty() => return Ok(true),
-        OnDrift::Recreate => return Ok(false),
-        OnDrift::Reuse if differences.iter().all(|one| !one.weaker) => return Ok(true),
-        OnDrift::Reuse => "is less isolated than the settings ask",
-        OnDrift::Error => "differs from the settings",
-    };
-    Err(Error::new(ErrorKind::Drift, format!("the running sandbox {problem}: {}", list(differences)))
-        .with_hint("`sandbox reset` replaces it and keeps the persistent folders; or use another `--task`"))
-}
-
-pub(super) fn list(differences: &[Difference]) -> String {
-    differences.iter().map(|one| one.text.as_str()).collect::<Vec<_>>().join("; ")
 }
 
 #[cfg(test)]
@@ -123,20 +99,21 @@ mod tests {
     }
 
     #[test]
-    fn reuse_takes_a_sandbox_that_reaches_less_and_never_one_that_reaches_more() {
+    fn a_sandbox_that_reaches_more_is_weaker() {
         let closed = shape(false, "", &[]);
         for open in [shape(true, "", &[]), shape(false, "", &[Mount::new("/a", "/b", true)])] {
-            assert!(is_usable(OnDrift::Reuse, &closed.differences(&open)).unwrap());
-            assert!(is_usable(OnDrift::Reuse, &open.differences(&closed)).is_err());
-            assert!(is_usable(OnDrift::Error, &closed.differences(&open)).is_err());
-            assert!(!is_usable(OnDrift::Recreate, &open.differences(&closed)).unwrap());
+            let both = [closed.differences(&open), open.differences(&closed)];
+            assert_eq!(
+                both.map(|found| (found.sentences().len(), found.is_weaker())),
+                [(1, false), (1, true)]
+            );
         }
     }
 
     #[test]
     fn a_variables_value_is_neither_stored_nor_shown() {
         let (has, asked) = (shape(true, "hunter2", &[]), shape(true, "other", &[]));
-        assert_eq!(list(&has.differences(&asked)), "`docker_env` differs in A");
+        assert_eq!(has.differences(&asked).to_string(), "`docker_env` differs in A");
         assert!(!serde_json::to_string(&has).unwrap().contains("hunter2"));
     }
 

@@ -7,10 +7,11 @@ use std::time::Duration;
 use chrono::Utc;
 use tokio::time::{Instant, sleep};
 
-use super::record::{self, Difference, Record, Shape};
+use super::record::{Record, Shape};
 use super::start::{STOP_LIMIT, end};
 use super::store::{RunFolder, Store};
 use super::{Launcher, Mount, erase, home_files, layout};
+use crate::drift::{Differences, Verdict};
 use crate::guest::Link;
 use crate::identity::random;
 use crate::{Error, ErrorKind, Feature, NoticeKind, Notices, Result, Setting, Sharing, Spec};
@@ -64,7 +65,7 @@ impl<L: Launcher> Site<L> {
         }
     }
 
-    pub(super) fn differences(&self, record: &Record) -> Result<Vec<Difference>> {
+    pub(super) fn differences(&self, record: &Record) -> Result<Differences> {
         Ok(record.shape.differences(&self.shape()?))
     }
 
@@ -110,14 +111,15 @@ impl<L: Launcher> Site<L> {
             return Ok(None);
         }
         let differences = self.differences(&record)?;
-        if !record::is_usable(self.spec.on_drift, &differences)? {
+        let verdict = differences.verdict(self.spec.on_drift)?;
+        if verdict == Verdict::Replace {
             return Ok(None);
         }
         let link = if record.warded { call(&run, &record.id).await? } else { None };
         if record.warded && link.is_none() {
             return Ok(None);
         }
-        self.report_drift("reusing", &differences);
+        differences.report(verdict, &self.notices);
         Ok(Some(Attachment { run, record, link, ownership: None }))
     }
 
@@ -164,7 +166,7 @@ impl<L: Launcher> Site<L> {
             }
         };
         if let Some(earlier) = earlier {
-            self.report_drift("replacing", &self.differences(&earlier)?);
+            self.differences(&earlier)?.report(Verdict::Replace, &self.notices);
             if !was_running {
                 self.notices.push(NoticeKind::Restarted, RESTARTED);
             }
@@ -182,7 +184,7 @@ impl<L: Launcher> Site<L> {
             let Some(record) = run.read().ok().flatten().filter(|_| !fresh && run.is_held()) else {
                 return Ok(None);
             };
-            if !record::is_usable(self.spec.on_drift, &self.differences(&record)?)? {
+            if self.differences(&record)?.verdict(self.spec.on_drift)? == Verdict::Replace {
                 return Ok(None);
             }
             if start.elapsed() > STOP_LIMIT / 2 {
@@ -230,16 +232,6 @@ impl<L: Launcher> Site<L> {
         }
         if !keep_folders && fs::symlink_metadata(self.task_folder()).is_ok_and(|found| found.is_dir()) {
             let _ = self.purge().await;
-        }
-    }
-
-    fn report_drift(&self, action: &str, differences: &[Difference]) {
-        if !differences.is_empty() {
-            let list = record::list(differences);
-            self.notices.push(
-                NoticeKind::Drift,
-                format!("{action} a sandbox that differs from the settings: {list}"),
-            );
         }
     }
 }

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::Parsed;
 use super::request::Request;
 use super::values::{self, push};
+use crate::labels;
 
 pub(super) fn variable(request: &mut Request, value: &str) -> Parsed {
     // A bare name that the host lacks stays bare, which unsets the image's variable.
@@ -24,7 +25,7 @@ pub(super) fn variable_file(request: &mut Request, path: &str) -> Parsed {
 pub(super) fn label(value: &str) -> Parsed<(String, String)> {
     let (key, value) = values::key_and_any_value(value)?;
     check_name(&key)?;
-    if matches!(key.as_str(), "hermes-agent" | "hermes-task-id" | "hermes-profile")
+    if matches!(key.as_str(), labels::HERMES | labels::HERMES_TASK | labels::HERMES_PROFILE)
         || key.starts_with("sandbox.")
     {
         return Err("is refused: sandboxes are found by the labels hermes-agent, hermes-task-id, \

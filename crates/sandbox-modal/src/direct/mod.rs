@@ -13,7 +13,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use sandbox_core::{
-    Error, ErrorKind, Identity, Process, ProcessControl, Result, Sharing, Spawn, Spec, Variables, printable,
+    Error, ErrorKind, Identity, Process, ProcessControl, Result, Sharing, Spawn, Spec, Variables, labels,
+    printable,
 };
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -175,9 +176,9 @@ fn creation(order: &Order<'_>) -> Value {
             "block_network": !shape.network,
             "env": spec.env,
             "tags": {
-                "hermes-agent": "1",
-                "hermes-profile": Identity::label_value(identity.profile()),
-                "hermes-task-id": Identity::label_value(identity.task()),
+                labels::HERMES: "1",
+                labels::HERMES_PROFILE: Identity::label_value(identity.profile()),
+                labels::HERMES_TASK: Identity::label_value(identity.task()),
                 "sandbox-home": identity.home_hash(),
                 "sandbox-name": name,
                 "sandbox-private": (spec.sharing != Sharing::Shared).to_string(),
@@ -194,8 +195,8 @@ impl From<Tagged> for Found {
             id: printable(&id),
             name: tag("sandbox-name"),
             shape: Shape::from_tag(&tag("sandbox-shape")),
-            profile: tag("hermes-profile"),
-            task: tag("hermes-task-id"),
+            profile: tag(labels::HERMES_PROFILE),
+            task: tag(labels::HERMES_TASK),
             private: tag("sandbox-private") == "true",
         }
     }
