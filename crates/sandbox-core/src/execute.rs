@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use crate::command::Stdin;
 use crate::driver::Stop;
 use crate::exchange::{Ends, Exchange};
+use crate::identity::another_id;
 use crate::shell::{self, Purpose, Reports};
 use crate::{
     Command, Ending, Error, ErrorKind, Notice, NoticeKind, Outcome, Output, Result, Running, Sandbox,
@@ -69,16 +70,22 @@ impl Sandbox {
         let asked = Instant::now();
         let lacks =
             |tried: &Result<Exit, Stop>, kind| matches!(tried, Err(Stop::Refused(why)) if why.kind == kind);
-        let mut tried = self.0.driver.run(&run, ends).await;
+        let mut attempt = async |run: &mut Run| {
+            let tried = self.0.driver.run(run, ends).await;
+            // The guest bars an id that it was asked for, and did not know, after a broken link.
+            run.id = another_id(&run.id);
+            tried
+        };
+        let mut tried = attempt(&mut run).await;
         if !std::mem::take(&mut run.needs).is_empty() && lacks(&tried, FailureKind::Unprepared) {
             self.sync_files(asked).await?;
-            tried = self.0.driver.run(&run, ends).await;
+            tried = attempt(&mut run).await;
         }
         if !lacks(&tried, FailureKind::NoSession) {
             return Ok(tried?);
         }
         run.state.load.push(self.seed(asked).await?);
-        Ok(self.0.driver.run(&run, ends).await?)
+        Ok(attempt(&mut run).await?)
     }
 
     fn outcome(&self, exit: &Exit, asked_cwd: Option<&str>, duration: Duration) -> Result<Outcome> {

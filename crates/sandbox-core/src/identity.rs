@@ -117,6 +117,11 @@ pub(crate) fn random() -> u64 {
     RandomState::new().hash_one(std::process::id())
 }
 
+/// A random id of the same length as `id`, for a request that is sent again.
+pub(crate) fn another_id(id: &str) -> String {
+    format!("{:016x}", random()).chars().take(id.len()).collect()
+}
+
 /// Each part is hashed with its length, so that moving a byte between parts changes the result.
 pub(crate) fn short_hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
     let mut hasher = Sha256::new();

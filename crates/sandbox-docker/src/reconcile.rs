@@ -195,9 +195,11 @@ impl<'a> Reconciler<'a> {
         let mut attachment = Attachment::to(site, &container);
         let done = match step {
             Step::Start => start(plan, &container, &mut attachment).await,
-            Step::Unpause => match site.unpause(&container.id).await {
+            Step::Unpause => match site.unpause(&container.id).await.map_err(Error::from) {
                 Ok(()) => greet(plan, &container, &mut attachment).await,
-                Err(error) => Err(error.into()),
+                // The runtime knows sooner than the engine that somebody else was faster.
+                Err(error) if error.kind() == ErrorKind::NotRunning => return Ok(None),
+                Err(error) => Err(error),
             },
             _ => greet(plan, &container, &mut attachment).await,
         };

@@ -14,7 +14,8 @@ use sandbox_tests::Home;
 #[derive(Default)]
 struct Rules {
     calls: Vec<String>,
-    failing: Vec<(String, String)>,
+    /// What to look for in a request, the message to answer with, and how often.
+    failing: Vec<(String, String, usize)>,
     slow: Option<(String, Duration)>,
     rewrites: Vec<(String, String)>,
 }
@@ -60,11 +61,15 @@ impl Proxy {
 
     /// Answers each request that has `text` in it with status 500 and `message`.
     pub fn fail(&self, text: &str, message: &str) {
-        self.rules.lock().unwrap().failing = vec![(text.to_owned(), message.to_owned())];
+        self.fail_times(usize::MAX, text, message);
+    }
+
+    pub fn fail_times(&self, times: usize, text: &str, message: &str) {
+        self.rules.lock().unwrap().failing = vec![(text.to_owned(), message.to_owned(), times)];
     }
 
     pub fn also_fail(&self, text: &str) {
-        self.rules.lock().unwrap().failing.push((text.to_owned(), "failed".to_owned()));
+        self.rules.lock().unwrap().failing.push((text.to_owned(), "failed".to_owned(), usize::MAX));
     }
 
     pub fn stop_failing(&self) {
@@ -96,7 +101,9 @@ fn pass_requests(mut client: &UnixStream, mut engine: &UnixStream, rules: &Mutex
         rules
             .calls
             .extend(text.lines().next().and_then(|line| line.strip_suffix(" HTTP/1.1")).map(str::to_owned));
-        if let Some((_, message)) = rules.failing.iter().find(|(wanted, _)| text.contains(wanted)) {
+        let mut failing = rules.failing.iter_mut().filter(|(.., times)| *times > 0);
+        if let Some((_, message, times)) = failing.find(|(wanted, ..)| text.contains(wanted)) {
+            *times -= 1;
             let body = serde_json::json!({ "message": message }).to_string();
             let head = format!("HTTP/1.1 500 Failed\r\nConnection: close\r\nContent-Length: {}", body.len());
             let _ = client.write_all(format!("{head}\r\n\r\n{body}").as_bytes());

@@ -79,6 +79,23 @@ async fn a_private_sandbox_that_was_removed_comes_back_private() {
 }
 
 #[tokio::test]
+#[ignore = "needs an engine"]
+async fn an_open_outlasts_an_engine_that_is_behind_on_the_containers_state() {
+    let (mut case, proxy) = Case::proxied();
+    case.backend = case.backend.clone().treat_as_remote();
+    let spec = case.spec("task");
+    let container = id(&case.open(&spec).await);
+    let exec = format!("{container}/exec");
+    proxy.fail_times(2, &exec, "Container 1f2e is not running");
+    assert_eq!(sh(&case.open(&spec).await, "echo stopped").await, "stopped");
+    case.docker(["pause", &container]);
+    proxy.fail_times(1, "/unpause", "OCI runtime resume failed: container not paused");
+    assert_eq!(sh(&case.open(&spec).await, "echo paused").await, "paused");
+    proxy.fail(&exec, "Container 1f2e is not running");
+    assert_eq!(case.refusal(&spec).await.kind(), ErrorKind::NotRunning);
+}
+
+#[tokio::test]
 #[ignore = "needs root, to start an engine of its own"]
 async fn a_handle_outlives_a_restart_of_the_engine() {
     let mut engine = PrivateEngine::docker().must();

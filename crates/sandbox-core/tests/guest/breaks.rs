@@ -89,10 +89,14 @@ async fn a_command_sent_into_a_dead_link_runs_once() {
     machine.keeps_links.store(true, SeqCst);
     let sandbox = machine.open().await;
     sandbox.execute("true").await.unwrap();
-    // The client can write no more, and learns of it only when the guest hangs up.
-    machine.latest.lock().unwrap().take().unwrap().shutdown(std::net::Shutdown::Write).unwrap();
-    let output = sandbox.execute(Command::new("cat >>count; cat count").stdin("ran")).await.unwrap();
-    assert_eq!((output.stdout.text().as_ref(), machine.links.load(SeqCst)), ("ran", 2));
+    // In a new session, the command is also refused once and sent yet again.
+    for (session, count, links) in [("default", "ran", 2), ("new", "ranran", 3)] {
+        // The client can write no more, and learns of it only when the guest hangs up.
+        machine.latest.lock().unwrap().take().unwrap().shutdown(std::net::Shutdown::Write).unwrap();
+        let command = Command::new("cat >>count; cat count").stdin("ran").session(session);
+        let output = sandbox.execute(command).await.unwrap();
+        assert_eq!((output.stdout.text().as_ref(), machine.links.load(SeqCst)), (count, links));
+    }
 }
 
 #[tokio::test]

@@ -12,6 +12,15 @@ use super::endpoint::{Address, Endpoint};
 
 const LONGEST_QUOTE: usize = 1000;
 const CHECK_THE_ENGINE: &str = "check that the engine is healthy, then try again";
+/// How Docker, Podman and their runtimes say that a container has left the state that a call needs.
+const HAS_MOVED_ON: [&str; 6] = [
+    "is not running",
+    "is paused, unpause",
+    "not paused",
+    "a stopped container",
+    "container that has stopped",
+    "container state improper",
+];
 
 /// A call that failed, with what the engine answered, for callers that can recover.
 #[derive(Debug, Clone)]
@@ -64,6 +73,9 @@ impl CallError {
                 || engine_message.contains("address already in use") =>
             {
                 (ErrorKind::AddressInUse, "publish another port, or end what listens on that one")
+            }
+            _ if HAS_MOVED_ON.iter().any(|words| engine_message.contains(words)) => {
+                (ErrorKind::NotRunning, "try again, or see what else stops or pauses it")
             }
             Some(401 | 403) => (ErrorKind::PermissionDenied, "ask whoever runs the engine for that right"),
             Some(404) => (ErrorKind::NotFound, "run `sandbox doctor`"),

@@ -17,6 +17,7 @@ pub(crate) use pump::{Plan, Until};
 
 use super::{Place, Stop};
 use crate::exchange::Ends;
+use crate::identity::another_id;
 use crate::{Error, ErrorKind, NoticeKind, Result};
 
 /// How long the guest keeps the commands of a relay that broke.
@@ -27,6 +28,7 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(20);
 const CONNECT_LIMIT: Duration = Duration::from_mins(3);
 /// How often a request that never arrives is sent.
 const MOST_SENDS: u32 = 3;
+const BETWEEN_RECOVERIES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(500)];
 
 pub(crate) struct GuestDriver {
     place: Arc<Place>,
@@ -79,7 +81,7 @@ impl GuestDriver {
             if let Some(exit) = self.send(plan(id.clone()), ends).await? {
                 return Ok(exit);
             }
-            id = format!("{:016x}", crate::identity::random()).chars().take(id.len()).collect();
+            id = another_id(&id);
         }
         Err(never_arrived().into())
     }
@@ -201,10 +203,23 @@ async fn dial_or_recover(place: &Place) -> Result<Option<Arc<Connection>>> {
             if !matches!(error.kind(), Config | NotInstalled | PermissionDenied | Protocol | Unsupported) =>
         {
             tracing::debug!(%error, "the guest cannot be reached; recovering");
-            place.environment.recover().await?;
-            dial(place).await
+            recover_and_dial(place).await
         }
         result => result,
+    }
+}
+
+/// An engine calls a sandbox running for a moment after it has stopped, so a recovery can come too early.
+async fn recover_and_dial(place: &Place) -> Result<Option<Arc<Connection>>> {
+    let mut pauses = BETWEEN_RECOVERIES.into_iter();
+    loop {
+        place.environment.recover().await?;
+        match (dial(place).await, pauses.next()) {
+            (Err(error), Some(pause)) if error.kind() == ErrorKind::NotRunning => {
+                tokio::time::sleep(pause).await
+            }
+            (result, _) => return result,
+        }
     }
 }
 
