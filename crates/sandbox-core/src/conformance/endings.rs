@@ -10,7 +10,7 @@ pub(super) const CASES: &[Case] = cases![
     a_lost_client_ends_the_tree_and_the_outcome_is_unknown,
     a_timeout_ends_the_tree_and_nothing_else,
     a_timeout_ends_another_users_processes,
-    a_timeout_ends_a_flood_that_ignores_signals,
+    a_timeout_ends_a_flood_that_nobody_reads,
     an_interrupt_ends_the_tree,
     a_dropped_future_ends_the_tree,
     a_background_process_lives_on_and_keeps_writing,
@@ -58,17 +58,24 @@ async fn a_timeout_ends_another_users_processes(trial: &Trial<'_>) -> Verdict {
     time_out(trial, &format!("cd /; {sleeper} & {sleeper}"), 2).await.map(drop)
 }
 
-async fn a_timeout_ends_a_flood_that_ignores_signals(trial: &Trial<'_>) -> Verdict {
+async fn a_timeout_ends_a_flood_that_nobody_reads(trial: &Trial<'_>) -> Verdict {
     trial.needs_streams()?;
     let script = format!(
         "trap '' TERM INT HUP; {} & head -c 50000000 /dev/zero; wait",
         trial.sleeper("sh -c", "tree")
     );
-    // Nothing reads the output until the tree is gone.
-    let running = trial.sandbox.start(trial.command(script).timeout(Duration::from_secs(1))).await?;
-    tokio::time::sleep(Duration::from_secs(1)).await;
-    trial.until_living("tree", 0).await?;
-    same(&running.wait().await?.ending, &Ending::TimedOut)
+    let mut limit = Duration::from_secs(1);
+    loop {
+        let running = trial.sandbox.start(trial.command(&*script).timeout(limit)).await?;
+        tokio::time::sleep(limit).await;
+        let has_begun = trial.run(format!("[ -s {} ]", trial.word("tree.pid"))).await?.exit_code() == 0;
+        trial.until_living("tree", 0).await?;
+        same(&running.wait().await?.ending, &Ending::TimedOut)?;
+        if has_begun {
+            return Ok(());
+        }
+        limit *= 3;
+    }
 }
 
 async fn an_interrupt_ends_the_tree(trial: &Trial<'_>) -> Verdict {
@@ -132,5 +139,5 @@ async fn signalling_its_own_group_reaches_no_other_command(trial: &Trial<'_>) ->
     trial.run(format!("{} &", trial.sleeper("sh -c", "earlier"))).await?.prints("")?;
     trial.until_living("earlier", 1).await?;
     trial.run("trap '' TERM; kill 0; echo after").await?.prints("after\n")?;
-    same(&trial.living(&trial.sandbox, "earlier").await?, &1)
+    trial.until_living("earlier", 1).await
 }

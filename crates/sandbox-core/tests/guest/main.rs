@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod breaks;
+mod floods;
 mod host;
 mod lifecycle;
 mod misbehaving;

@@ -216,7 +216,7 @@ async fn recover_and_dial(place: &Place) -> Result<Option<Arc<Connection>>> {
         place.environment.recover().await?;
         match (dial(place).await, pauses.next()) {
             (Err(error), Some(pause)) if error.kind() == ErrorKind::NotRunning => {
-                tokio::time::sleep(pause).await
+                tokio::time::sleep(pause).await;
             }
             (result, _) => return result,
         }

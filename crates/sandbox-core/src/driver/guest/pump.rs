@@ -31,7 +31,7 @@ pub(crate) struct Plan {
     pub(crate) needs: Option<&'static str>,
     /// How to take the stream up again, if that can be done.
     pub(crate) resume: Option<Attach>,
-    /// When the guest must have ended it.
+    /// How long after its start the guest must have ended it.
     pub(crate) timeout: Option<Duration>,
     pub(crate) until: Until,
 }
@@ -87,6 +87,8 @@ struct Input {
 
 struct Deadline {
     start: Instant,
+    /// Counted from the guest's confirmation, so that overtime never begins before the guest's own kill.
+    timeout: Option<Duration>,
     end: Option<Instant>,
     /// In overtime, how much more output may come.
     allowance: Option<usize>,
@@ -118,11 +120,7 @@ pub(super) async fn drive(
         started: false,
         fruitless_resumes: 0,
         exit: None,
-        deadline: Deadline {
-            start: now + ANSWER_LIMIT,
-            end: plan.timeout.and_then(|limit| now.checked_add(limit)),
-            allowance: None,
-        },
+        deadline: Deadline { start: now + ANSWER_LIMIT, timeout: plan.timeout, end: None, allowance: None },
         wishes: Wishes::default(),
         input: Input::default(),
     };
@@ -249,6 +247,7 @@ impl Pump {
     /// Sends again whatever a break may have lost.
     fn confirmed(&mut self, input_received: u64) -> Result<()> {
         self.started = true;
+        self.deadline.begin();
         if std::mem::take(&mut self.fruitless_resumes) == 0 || self.until != Until::Exit {
             return Ok(());
         }
@@ -385,6 +384,10 @@ impl Input {
 }
 
 impl Deadline {
+    fn begin(&mut self) {
+        self.end = self.end.or(self.timeout.take().and_then(|limit| Instant::now().checked_add(limit)));
+    }
+
     fn begin_overtime(&mut self) {
         if self.allowance.is_none() {
             (self.end, self.allowance) = (Some(Instant::now() + OVERTIME), Some(OVERTIME_OUTPUT));

@@ -19,6 +19,8 @@ use super::wait::{WaitList, after_ms, is_past};
 const JOB_LOG: u64 = 1 << 20;
 /// From TERM to KILL, when a command times out or loses its client.
 pub const KILL_GRACE_MS: u64 = 500;
+/// How much more a command may write once it is being ended. A host gives up on a guest that sends far more.
+const LAST_WORDS: u64 = 4 << 20;
 /// How long output may trail the shell's exit, as it does through `> >(tee log)`. It is only
 /// waited out when something in the background holds the pipes.
 const TRAILING_MS: u64 = 30;
@@ -69,6 +71,8 @@ pub struct Operation {
     may_finish_early: bool,
     timeout: Option<Instant>,
     trailing: Option<Instant>,
+    /// The offset in the log past which a command is left to block on its pipes.
+    output_limit: u64,
     ending: Ending,
     exit: Option<Exit>,
 }
@@ -90,6 +94,7 @@ impl Operation {
             may_finish_early: false,
             timeout: None,
             trailing: None,
+            output_limit: u64::MAX,
             ending: Ending::ByItself,
             exit: None,
         }
@@ -176,6 +181,7 @@ impl Operation {
         tree.wait_until_started();
         if tree.end.is_none() && self.exit.is_none() && self.ending == Ending::ByItself {
             self.ending = ending;
+            self.output_limit = self.log.end() + LAST_WORDS;
         }
         // What a finished command left in the background is meant to live on; a job's is the job.
         if self.ending != Ending::ByItself || self.job.is_some() {
@@ -188,7 +194,7 @@ impl Operation {
 
     pub fn watch<'a, T>(&'a self, list: &mut WaitList<'a, T>, token: impl Fn(Event) -> T) {
         // A slow reader slows a command down. A job runs on, and loses its oldest output.
-        if self.job.is_some() || self.log.kept() < WINDOW {
+        if self.job.is_some() || (self.log.kept() < WINDOW && self.log.end() < self.output_limit) {
             for (index, source) in self.sources.iter().enumerate().filter(|(_, source)| !source.at_end) {
                 list.readable(source, token(Event::Output(index)));
             }
