@@ -16,6 +16,7 @@ use crate::terminal::{self, RawMode};
 
 /// After a signal, output that its reader leaves waiting for this long is dropped.
 const READER_LIMIT: Duration = Duration::from_millis(500);
+const HANGUP_LAG: Duration = Duration::from_secs(1);
 const CONTROL_D: u8 = 4;
 const CONTROL_D_PERIOD: Duration = Duration::from_millis(250);
 
@@ -105,8 +106,9 @@ async fn attend<T>(
     // The input stays open meanwhile, so that the command cannot take a part of it for the whole.
     control.interrupt();
     let result = end.await;
-    // A terminal that hangs up fails the read as well as sending the signal.
-    if context.signals.received().is_some() { result } else { Err(failure) }
+    // A terminal that hangs up fails the read first, and sends the signal after.
+    let lag = if on_terminal { HANGUP_LAG } else { Duration::ZERO };
+    tokio::time::timeout(lag, context.signals.first()).await.map_or(Err(failure), |_| result)
 }
 
 async fn feed(slot: &mut Option<Input>, on_terminal: bool) -> Result<()> {
