@@ -16,7 +16,8 @@ fn a_server_and_its_virtual_environment_outlive_the_process_that_started_them() 
     let start = "cd /workspace; python3 -m venv v; . v/bin/activate; python -m http.server 8000 &";
     home.sandbox(["exec", "--image", &image, start]).run().succeeds();
 
-    let seen = home.sandbox(["exec", "pwd; which python; pgrep -f http.server"]).run().succeeds().stdout;
+    let look = "pwd; which python; until pgrep -f http.server; do sleep .1; done";
+    let seen = home.sandbox(["exec", look]).run().succeeds().stdout;
     let [cwd, python, pid] = seen.lines().collect::<Vec<_>>()[..] else { panic!("{seen}") };
     assert_eq!([cwd, python], ["/workspace", "/workspace/v/bin/python"]);
 

@@ -15,7 +15,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("backend", "Docker"),
     ("docker_image", "${IMAGE}"),
     ("cwd", "/workspace/src"),
-    ("timeout", "3s"),
+    ("timeout", "1s"),
     ("persistent_shell", "no"),
     ("shell_init_files", "/data/init.sh"),
     ("env_passthrough", r#"["PASSED", "OPENAI_API_KEY"]"#),
@@ -93,17 +93,18 @@ fn reaches_a_shared_sandbox(home: &Home, source: Source) {
     home.write(home.work_dir().join("src/file"), "workspace\n");
     // A sandbox with other settings, for `docker_on_drift` to replace.
     home.sandbox(["exec", "--image", &home.image(IMAGE), "true"]).run().succeeds();
-    let exec = |script: &str| sandbox(home, source, SETTINGS, &["exec", script]).run();
+    let exec = |script: &str| sandbox(home, source, SETTINGS, &["exec", "--timeout", "0", script]).run();
 
     assert!(!exec("export KEPT=kept").succeeds().stderr.contains("container_disk"));
     let seen = exec(
         "echo $PWD $INIT $PORT $PASSED $GH_TOKEN $OPENAI_API_KEY $KEPT $(hostname) $(ls /sys/class/net)
         cat file /data/file /root/.hermes/token.json /tmp/entrypoint; touch /data/new || echo read-only
-        stat -f -c %T /root; sleep 99",
+        stat -f -c %T /root",
     );
     let expected = "/workspace/src sourced 8080 passed forwarded box lo\n\
         workspace\nvolume\ncredential\nentrypoint\nread-only\ntmpfs\n";
-    assert_eq!(seen.exits(124).stdout, expected);
+    assert_eq!(seen.succeeds().stdout, expected);
+    sandbox(home, source, SETTINGS, &["exec", "sleep 99"]).run().exits(124);
 
     let host = &home.inspect(&home.container())["HostConfig"];
     let limits = ["NanoCpus", "Memory", "PidsLimit", "ShmSize"].map(|field| &host[field]);

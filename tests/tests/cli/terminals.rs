@@ -73,7 +73,7 @@ fn the_terminal_is_restored_on_every_way_out() {
         pty.expect("\x1b[?25h");
     }
     assert_eq!(waiting(&[]).hang_up(), Some(129));
-    waiting(&["--timeout", "2"]).exits(124);
+    Pty::start(&user, &["exec", "-t", "--timeout", "1", "sleep 762"]).exits(124);
     Pty::start(&user, &["exec", "-t", "--cwd", "/nowhere", "true"]).exits(125);
     assert_eq!(user.count("sleep 762"), 0);
 

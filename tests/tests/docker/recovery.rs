@@ -5,6 +5,12 @@ use sandbox_tests::{Home, Must, PrivateEngine, Run, eventually};
 
 use crate::case::{Case, has_sleeper, id, sh, start_sleeper};
 
+/// A link that was heard from within 100 ms is not probed, so a command that soon is one in flight.
+async fn meddle(case: &Case, words: &[&str]) {
+    case.docker(words);
+    tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+}
+
 async fn survives_whatever_happens_to_the_container(case: Case, driver: DriverChoice) {
     let mut spec = case.spec("task");
     spec.driver = driver;
@@ -15,8 +21,7 @@ async fn survives_whatever_happens_to_the_container(case: Case, driver: DriverCh
     let first = id(&sandbox);
 
     start_sleeper(&sandbox).await;
-    case.docker(["pause", &first]);
-    tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+    meddle(&case, &["pause", &first]).await;
     assert!(has_sleeper(&sandbox).await);
 
     for (action, kind) in [
@@ -24,7 +29,7 @@ async fn survives_whatever_happens_to_the_container(case: Case, driver: DriverCh
         (&["restart"], NoticeKind::Restarted),
         (&["rm", "--force"], NoticeKind::Replaced),
     ] {
-        case.docker([action, &[&first]].concat());
+        meddle(&case, &[action, &[&first]].concat()).await;
         assert_eq!(sh(&sandbox, "ls /workspace").await, "kept", "{action:?}");
         let heard = [NoticeKind::Restarted, NoticeKind::Replaced].map(|one| (one, case.heard(one)));
         assert!(
@@ -35,7 +40,8 @@ async fn survives_whatever_happens_to_the_container(case: Case, driver: DriverCh
     assert_ne!(id(&sandbox), first);
 
     let interrupt = async {
-        let has_run = || case.engine().docker(["exec", &id(&sandbox), "ls", "/workspace/ran"]).read().is_ok();
+        let has_run =
+            || case.engine().docker(["exec", &id(&sandbox), "test", "-s", "/workspace/ran"]).read().is_ok();
         eventually("the command runs", async || has_run()).await;
         case.docker(["kill", &id(&sandbox)]);
     };
@@ -71,7 +77,7 @@ async fn a_private_sandbox_that_was_removed_comes_back_private() {
     let mut spec = case.spec("task");
     spec.sharing = Sharing::Disposable;
     let sandbox = case.open(&spec).await;
-    case.docker(["kill", &id(&sandbox)]);
+    meddle(&case, &["kill", &id(&sandbox)]).await;
     assert_eq!(sh(&sandbox, "echo back").await, "back");
     assert_eq!(case.heard(NoticeKind::Replaced).len(), 1);
     sandbox.cleanup(false).await.must();

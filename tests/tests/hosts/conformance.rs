@@ -1,5 +1,7 @@
 //! The conformance suite, on each back end.
 
+use std::time::Duration;
+
 use sandbox_apptainer::ApptainerBackend;
 use sandbox_core::conformance::Suite;
 use sandbox_core::{Backend, DriverChoice, Identity, Setting, Spec, Variables};
@@ -63,11 +65,8 @@ async fn native() {
 fn native_as_an_ordinary_user() {
     let bed = Bed::native().of_ordinary_user();
     let mut tests = bed.command(bed.within_reach(&std::env::current_exe().must()));
-    let ran = tests
-        .args(["--ignored", "--exact", "conformance::native"])
-        .env(INNER_HOME, bed.path())
-        .run()
-        .succeeds();
+    tests.args(["--ignored", "--exact", "conformance::native"]).env(INNER_HOME, bed.path());
+    let ran = tests.start().must().finish_within(Duration::from_mins(10)).succeeds();
     assert!(ran.stdout.contains("1 passed"), "{ran}");
     bed.assert_clean();
 }

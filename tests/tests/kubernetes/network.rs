@@ -32,11 +32,12 @@ async fn it_is_granted_once_seen_to_hold_and_only_while_no_policy_says_otherwise
             !case.all("networkpolicies").is_empty()
         })
         .await;
-        let (policy, pod) = (case.all("networkpolicies").remove(0), case.pod());
-        let selector = json!({"matchLabels": {"sandbox.run": pod["metadata"]["labels"]["sandbox.run"]}});
-        assert_eq!(policy["spec"], json!({"podSelector": selector, "policyTypes": ["Ingress", "Egress"]}));
+        let pod = case.pod();
         let address = pod["status"]["podIP"].as_str().unwrap();
         case.cluster.command("ip").args(["route", "add", "blackhole", address]).run().succeeds();
+        let policy = case.all("networkpolicies").remove(0);
+        let selector = json!({"matchLabels": {"sandbox.run": pod["metadata"]["labels"]["sandbox.run"]}});
+        assert_eq!(policy["spec"], json!({"podSelector": selector, "policyTypes": ["Ingress", "Egress"]}));
     };
     let (sandbox, ()) = tokio::join!(Sandbox::open(&case.backend, spec.clone()), enforce);
     assert_eq!(said(&sandbox.must(), "echo works").await, "works");

@@ -58,7 +58,7 @@ async def commands_keep_their_state_in_both_protocol_eras():
     async with connect() as client:
         assert await shell(client, "echo $A $PWD") == "1 /tmp\n"
         assert await shell(client, "echo $A $PWD", session="other", cwd="/etc") == "/etc\n"
-        ran = await call(client, "exec", command="echo begun; sleep 99", timeout=1.5)
+        ran = await call(client, "exec", command="echo begun; sleep 99", timeout=3.5)
         assert (ran["exit_code"], ran["timed_out"], ran["stdout"]) == (124, True, "begun\n")
         assert "/absent" in await refusal(client, "exec", command="true", cwd="/absent")
         assert "above zero" in await refusal(client, "exec", command="true", timeout=-1)

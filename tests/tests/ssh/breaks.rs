@@ -41,6 +41,7 @@ async fn without_the_guest_a_dropped_command_has_an_unknown_outcome_and_the_next
     said(&sandbox, "export KEPT=1").await;
     let mut running = sandbox.start("echo before; sleep 7315").await.must();
     running.next().await;
+    wait_until("the command sleeps", || remote.runs("sleep 7315"));
     remote.server.drop_connections();
     assert!(running.wait().await.unwrap_err().may_have_run());
     assert_eq!(said(&sandbox, "echo $KEPT").await.0, "1\n");

@@ -40,12 +40,11 @@ async fn a_followed_log_goes_on_where_the_link_broke() {
 #[tokio::test]
 async fn a_client_that_does_not_come_back_loses_its_command_and_keeps_its_jobs() {
     let machine = Machine::start(&spec());
-    machine.cut_after.store(50_000, SeqCst);
+    machine.cut_after.store(200_000, SeqCst);
     let sandbox = machine.open().await;
     let job = sandbox.start_job("sleep 600").await.unwrap();
     machine.unreachable.store(true, SeqCst);
-    let error =
-        sandbox.execute("setsid sleep 600 & echo $! >pid; echo first; sleep .1; yes").await.unwrap_err();
+    let error = sandbox.execute("setsid sleep 600 & echo $! >pid; echo first; yes").await.unwrap_err();
     assert_eq!((error.kind(), error.may_have_run()), (ErrorKind::OutcomeUnknown, true));
     assert!(error.output_so_far().unwrap().0.text().starts_with("first\n"));
     let pid = std::fs::read_to_string(machine.folder.path().join("pid")).unwrap();

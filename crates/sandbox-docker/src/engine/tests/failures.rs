@@ -8,7 +8,7 @@ use bollard::models::SystemInfo;
 use sandbox_core::{Error, ErrorKind, Notices};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::UnixListener;
+use tokio::net::{UnixListener, UnixSocket};
 
 use super::{Machine, assert_error};
 use crate::engine::{Facts, Product};
@@ -70,7 +70,8 @@ async fn an_engine_that_was_down_is_tried_again_and_calls_carry_the_agreed_versi
 #[tokio::test]
 async fn a_socket_that_was_left_behind_is_not_running() {
     let machine = Machine::new();
-    drop(UnixListener::bind(machine.path("engine.sock")).unwrap());
+    // It never listens, since a child that another test forks could keep a listener open.
+    UnixSocket::new_stream().unwrap().bind(machine.path("engine.sock")).unwrap();
     assert_error(&machine.connect_error(HOST).await, ErrorKind::NotRunning, "no engine is running", "start");
 }
 
