@@ -11,11 +11,11 @@ use sandbox_core::{
 use crate::container::{Container, Phase};
 use crate::engine::Engine;
 use crate::environment::DockerEnvironment;
-use crate::image::Image;
 use crate::plan::Plan;
 use crate::reach::Attachment;
 use crate::reaper::{self, Sweep};
 use crate::reconcile::Reconciler;
+use crate::run_flags::RunFlags;
 use crate::site::Site;
 use crate::store::{Shelf, Store};
 use crate::{HostEnv, purge, report, warm};
@@ -65,6 +65,12 @@ impl DockerBackend {
     #[must_use]
     pub fn has_engine(&self) -> bool {
         self.host.has_engine()
+    }
+
+    /// Fails as an open would on a flag in `docker_extra_args`, as far as that shows with no engine.
+    #[doc(hidden)]
+    pub fn check_extra_args(&self, spec: &Spec) -> Result<()> {
+        RunFlags::parse(&spec.extra_args, spec.network, &self.host).map(drop)
     }
 
     pub(crate) fn site(&self, spec: &Spec, notices: &Notices) -> Result<Site> {
@@ -165,14 +171,7 @@ impl Backend for DockerBackend {
     #[tracing::instrument(level = "debug", skip_all, fields(task = spec.identity.task()))]
     async fn reset(&self, spec: &Spec, notices: &Notices) -> Result<Arc<dyn Environment>> {
         let plan = self.plan(spec, notices)?;
-        let site = &plan.site;
-        let earlier = site.find(&spec.identity).await?.map(|container| container.image);
-        // A mistyped image must not cost the container.
-        let image = Image::obtain(&plan, earlier.as_deref()).await?;
-        for container in site.all_of(&spec.identity).await?.iter().filter(|one| !one.is_set_aside()) {
-            site.discard(&container.id, site.run_folder(container).as_ref()).await?;
-        }
-        let attachment = Box::pin(Reconciler::new(&plan, None).with_image(image).run(false)).await?;
+        let attachment = Box::pin(Reconciler::new(&plan, None).reset()).await?;
         hand_over(plan, attachment, Sweep::default()).await
     }
 

@@ -6,7 +6,7 @@ use bollard::models::{ContainerInspectResponse, ContainerSummary, HostConfig, Mo
 use chrono::{DateTime, Datelike, Utc};
 use sandbox_core::{State, Summary};
 
-use crate::labels;
+use crate::labels::{self, Aside};
 
 /// The engines' container states, as far as they call for different actions.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -82,7 +82,11 @@ impl Container {
     }
 
     pub(crate) fn is_set_aside(&self) -> bool {
-        labels::is_set_aside_name(&self.name)
+        Aside::of(&self.name).is_some()
+    }
+
+    pub(crate) fn is_broken(&self) -> bool {
+        Aside::of(&self.name) == Some(Aside::Broken)
     }
 
     pub(crate) fn task(&self) -> &str {
@@ -105,7 +109,7 @@ impl Container {
     pub(crate) fn summary(&self) -> Summary {
         let state = match self.phase {
             Phase::Running => State::Running,
-            _ if self.is_set_aside() => State::Broken,
+            _ if self.is_broken() => State::Broken,
             Phase::Paused => State::Paused,
             Phase::Created | Phase::Changing => State::Starting,
             Phase::Exited => State::Stopped,

@@ -143,6 +143,9 @@ impl<'a> Attempt<'a> {
 
     /// The engine would make missing folders too, but as root.
     fn make_folders(&mut self) -> Result<()> {
+        let site = &self.plan.site;
+        let missing = site.spec.volumes.iter().filter(|volume| volume.report_if_missing(&site.notices));
+        self.new_folders.extend(missing.map(|volume| PathBuf::from(&volume.source)));
         for (target, mounted) in &self.plan.shape.mounts {
             match mounted {
                 Mounted::Persistent { source } => {

@@ -16,15 +16,31 @@ pub(crate) const MAIN: &str = "sandbox.main";
 /// On a snapshot's image, and so on its containers: the image that it all started from.
 pub(crate) const BASE_IMAGE: &str = "sandbox.base-image";
 
-const SET_ASIDE: &str = "-broken-";
-
-/// The new name of a container that cannot be started.
-pub(crate) fn set_aside_name(identity: &Identity, short_id: &str) -> String {
-    format!("{}{SET_ASIDE}{short_id}", container_name(identity))
+/// Why a container has made way for another, which its new name says.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Aside {
+    /// It cannot be started, and is kept for its files.
+    Broken,
+    /// It goes as soon as the one that replaces it runs.
+    Replaced,
 }
 
-pub(crate) fn is_set_aside_name(name: &str) -> bool {
-    name.starts_with("hermes-") && name.contains(SET_ASIDE)
+impl Aside {
+    fn infix(self) -> &'static str {
+        match self {
+            Self::Broken => "-broken-",
+            Self::Replaced => "-replaced-",
+        }
+    }
+
+    pub(crate) fn name(self, identity: &Identity, short_id: &str) -> String {
+        format!("{}{}{short_id}", container_name(identity), self.infix())
+    }
+
+    pub(crate) fn of(name: &str) -> Option<Self> {
+        let rest = name.strip_prefix("hermes-")?;
+        [Self::Broken, Self::Replaced].into_iter().find(|aside| rest.contains(aside.infix()))
+    }
 }
 
 /// The named volume that stands in for the persistent folder `folder`.

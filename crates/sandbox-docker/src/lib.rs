@@ -41,6 +41,7 @@ mod purge;
 mod reach;
 mod reaper;
 mod reconcile;
+mod replacement;
 mod report;
 mod request;
 mod resume;

@@ -34,7 +34,9 @@ impl Resource {
     /// `amount`, in the engine's unit, for a person.
     pub(crate) fn show(self, amount: i64) -> String {
         match self {
-            _ if amount <= 0 => "unlimited".to_owned(),
+            Self::Pids if amount <= 0 => "unlimited".to_owned(),
+            // A limit of that much or more is the same as none.
+            _ if amount <= 0 => "all that the engine has".to_owned(),
             Self::Cpu => cpus(amount).to_string(),
             Self::Memory => format!("{} MB", amount / MIB),
             Self::Pids => amount.to_string(),

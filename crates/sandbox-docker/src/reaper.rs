@@ -89,7 +89,7 @@ async fn reap_one(site: &Site, listed: Container, dry_run: bool) -> Option<Reape
 
 fn is_orphan(container: &Container, lifetime: Duration, now: DateTime<Utc>) -> bool {
     let dead_since = match container.phase {
-        _ if container.is_set_aside() => None,
+        _ if container.is_broken() => None,
         Phase::Exited => container.finished,
         // Its owner died before starting it, so it has no process to end its lease.
         Phase::Created if container.is_private() => container.created,

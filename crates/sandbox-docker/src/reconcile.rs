@@ -13,11 +13,12 @@ use crate::abilities::Abilities;
 use crate::container::{Container, Phase};
 use crate::drift::Drift;
 use crate::image::Image;
-
+use crate::labels::Aside;
 use crate::pace::Pace;
 use crate::plan::Plan;
 use crate::reach::Attachment;
 use crate::reaper::Sweep;
+use crate::replacement::Replacement;
 use crate::resume::{announce, greet, start};
 use crate::{create, labels, warm};
 
@@ -82,6 +83,7 @@ pub(crate) struct Reconciler<'a> {
     image: Option<Image>,
     /// The container that could not be started, and why.
     set_aside: Option<(Container, Error)>,
+    replacement: Replacement,
     /// The container whose start has failed once. Somebody may just have killed it.
     suspect: Option<String>,
     sweep: Option<&'a Sweep>,
@@ -90,24 +92,43 @@ pub(crate) struct Reconciler<'a> {
 impl<'a> Reconciler<'a> {
     /// `sweep` is begun unless the container is found running.
     pub(crate) fn new(plan: &'a Arc<Plan>, sweep: Option<&'a Sweep>) -> Self {
-        Self { plan, earlier_image: None, image: None, set_aside: None, suspect: None, sweep }
+        Self {
+            plan,
+            earlier_image: None,
+            image: None,
+            set_aside: None,
+            replacement: Replacement::default(),
+            suspect: None,
+            sweep,
+        }
     }
 
     pub(crate) fn keeping_image(self, name: String) -> Self {
         Self { earlier_image: Some(name), ..self }
     }
 
-    pub(crate) fn with_image(self, image: Image) -> Self {
-        Self { image: Some(image), ..self }
+    /// Puts a fresh container in the place of the task's, whatever state that is in.
+    pub(crate) async fn reset(mut self) -> Result<Attachment> {
+        let site = &self.plan.site;
+        let old = site.find(&site.spec.identity).await?;
+        self.earlier_image = old.map(|old| old.base_image().to_owned());
+        // A mistyped image must not cost the container its processes.
+        self.image().await?;
+        for container in site.all_of(&site.spec.identity).await?.into_iter().filter(|one| !one.is_set_aside())
+        {
+            self.replacement.retire(site, container).await?;
+        }
+        self.run(false).await
     }
 
     /// Without `look_first` it goes straight to a create, as befits a name that nobody else knows.
     pub(crate) async fn run(mut self, look_first: bool) -> Result<Attachment> {
         let site = &self.plan.site;
         let result = self.rounds(look_first).await;
+        self.replacement.conclude(site, result.is_ok()).await;
         match (self.set_aside, &result) {
             (Some((old, why)), Ok(_)) => {
-                let name = labels::set_aside_name(&self.plan.identity, old.short_id());
+                let name = Aside::Broken.name(&self.plan.identity, old.short_id());
                 let message = format!(
                     "the sandbox could not be started and is a fresh one; the old container is kept as {name}: {}",
                     why.message()
@@ -188,9 +209,9 @@ impl<'a> Reconciler<'a> {
         }
         let verdict = Drift::of(plan, &container).await?.settle(plan, &container).await?;
         if verdict == Verdict::Replace {
-            // A mistyped image must not cost the container.
+            self.earlier_image = Some(container.base_image().to_owned());
             self.image().await?;
-            return site.discard(&container.id, site.run_folder(&container).as_ref()).await.map(|()| None);
+            return self.replacement.retire(site, container).await.map(|()| None);
         }
         let mut attachment = Attachment::to(site, &container);
         let done = match step {
@@ -228,11 +249,8 @@ impl<'a> Reconciler<'a> {
             // It never ran, so it holds nothing.
             return site.discard(&container.id, site.run_folder(&container).as_ref()).await;
         }
-        let name = labels::set_aside_name(&self.plan.identity, container.short_id());
-        match site.rename(&container.id, &name).await {
-            Ok(()) => self.set_aside = Some((container, why)),
-            Err(_) if site.inspect(&container.id).await?.is_none_or(|now| now.is_set_aside()) => {}
-            Err(error) => return Err(error.into()),
+        if site.set_aside(&container, &Aside::Broken.name(&self.plan.identity, container.short_id())).await? {
+            self.set_aside = Some((container, why));
         }
         Ok(())
     }

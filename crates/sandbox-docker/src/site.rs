@@ -110,6 +110,15 @@ impl Site {
         self.engine.call("rename the container", |docker| docker.rename_container(id, options)).await
     }
 
+    /// Frees the container's name. False if another process was faster, or it is gone.
+    pub(crate) async fn set_aside(&self, container: &Container, name: &str) -> Result<bool> {
+        match self.rename(&container.id, name).await {
+            Ok(()) => Ok(true),
+            Err(_) if self.inspect(&container.id).await?.is_none_or(|now| now.is_set_aside()) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+
     pub(crate) async fn unpause(&self, id: &str) -> Result<(), CallError> {
         self.engine.call("unpause the container", |docker| docker.unpause_container(id)).await
     }
@@ -153,7 +162,7 @@ impl Site {
         if is_removed { self.remove_by_force(id, Some(run)).await } else { self.discard(id, Some(run)).await }
     }
 
-    async fn remove_by_force(&self, id: &str, run: Option<&RunFolder>) -> Result<()> {
+    pub(crate) async fn remove_by_force(&self, id: &str, run: Option<&RunFolder>) -> Result<()> {
         let mut pace = Pace::new(REMOVAL_LIMIT);
         loop {
             match self.remove(id, run, true).await {

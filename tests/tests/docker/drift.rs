@@ -125,3 +125,23 @@ async fn limits_change_in_place_but_never_below_what_is_in_use() {
     sh(&case.open(&spec).await, "head -c 200000000 /dev/zero >/tmp/ballast").await;
     assert_eq!(case.backend.status(&spec).await.must().unwrap().drift, [""; 0]);
 }
+
+#[tokio::test]
+#[ignore = "needs an engine"]
+async fn a_replacement_that_cannot_be_made_leaves_the_old_container_in_its_place() {
+    let case = Case::new();
+    let (good, mut bad) = (case.spec("task"), with_volume(&case));
+    sh(&case.open(&good).await, "touch /kept").await;
+    let old = case.container();
+    // A folder cannot cover a file, which shows only when the container starts.
+    let missing = case.work_dir().join("mistyped");
+    bad.volumes = vec![Volume::new(missing.to_str().unwrap(), "/bin/busybox")];
+    bad.on_drift = OnDrift::Recreate;
+
+    assert!(case.backend.reset(&bad, &case.notices()).await.is_err());
+    assert!(case.heard(NoticeKind::Drift)[0].contains("it stays"));
+    assert!(case.heard(NoticeKind::Config)[0].contains("mistyped does not exist") && !missing.exists());
+    case.refusal(&bad).await;
+    assert_eq!(sh(&case.open(&good).await, "ls /kept").await, "/kept");
+    assert_eq!((case.container(), case.run_folders().len()), (old, 1));
+}

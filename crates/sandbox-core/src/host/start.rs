@@ -79,6 +79,9 @@ impl<L: Launcher> Site<L> {
             mounts.push(Mount::new(run.door(), DOOR, true));
             mounts.extend(home_files::mounts(&self.spec, run)?);
             mounts.sort_by(|a, b| a.target.cmp(&b.target));
+            for volume in &self.spec.volumes {
+                volume.report_if_missing(&self.notices);
+            }
             layout::make(&mounts)?;
         }
         let door = if L::ISOLATED { DOOR.to_owned() } else { text(&run.door())? };
