@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use sandbox_core::{Notices, Pool};
+use sandbox_core::{Notices, Pool, Snapshots};
 use sandbox_tests::{Expect, Must, Run, wait_until};
 
 use crate::case::{Case, sh};
@@ -40,6 +40,14 @@ fn has_image(case: &Case, image: &str) -> bool {
 fn shelved(case: &Case) -> Vec<PathBuf> {
     let entries = |folder| fs::read_dir(folder).into_iter().flatten().map(|entry| entry.must().path());
     entries(case.path().join("sandboxes/.snapshots/docker")).flat_map(entries).collect()
+}
+
+/// The image of the one snapshot that is not whole.
+fn image_to_come(case: &Case) -> Option<String> {
+    Some(format!(
+        "localhost/sandbox-snapshot{}",
+        shelved(case).pop()?.file_name()?.to_str()?.replace('.', ":")
+    ))
 }
 
 #[test]
@@ -146,8 +154,7 @@ fn a_snapshot_that_is_killed_never_appears_and_is_swept_away() {
     exec(&case, "default", "while :; do killall -STOP sandbox-guest; sleep .02; done >/dev/null 2>&1 &");
     let running = case.sandbox(["snapshot", "create", "cut"]).start().must();
     wait_until("the engine has saved its part", || {
-        let key = shelved(&case).pop().and_then(|draft| Some(draft.file_name()?.to_str()?.replace('.', ":")));
-        key.is_some_and(|key| has_image(&case, &format!("localhost/sandbox-snapshot{key}")))
+        image_to_come(&case).is_some_and(|image| has_image(&case, &image))
     });
     running.signal("KILL").must();
     running.finish().must();
@@ -155,4 +162,33 @@ fn a_snapshot_that_is_killed_never_appears_and_is_swept_away() {
     case.sandbox(["fork", "--snapshot", "cut", "copy"]).run().fails(125, &["no snapshot"]);
     case.sandbox(["reap"]).run().succeeds();
     assert_eq!(shelved(&case), [] as [PathBuf; 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs an engine"]
+async fn an_image_that_the_engine_finishes_after_a_sweep_goes_at_the_next() {
+    let (case, proxy) = Case::proxied();
+    let spec = case.spec("task");
+    let snapshots = Snapshots::new(&case.backend, &spec).must();
+    proxy.fail("/commit", "the answer was lost");
+    assert!(snapshots.create(&case.open(&spec).await, "cut").await.is_err());
+    snapshots.sweep().await;
+    let image = image_to_come(&case).expect("a leftover");
+    case.docker(["commit", &case.container(), &image]);
+    snapshots.sweep().await;
+    assert!(!has_image(&case, &image) && shelved(&case).is_empty());
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_sandbox_from_a_snapshot_counts_as_one_of_the_image_that_it_started_from() {
+    let case = Case::new();
+    case.sandbox(["exec", "--image", &case.image, "touch /saved"]).run().succeeds();
+    case.sandbox(["snapshot", "create", "base"]).run().succeeds();
+    let mut fork = case.sandbox(["fork", "--snapshot", "base", "copy"]);
+    fork.env("TERMINAL_DOCKER_IMAGE", "localhost/other").run().fails(0, &["differs", &case.image]);
+    case.sandbox(["fork", "copy"]).run().fails(125, &["`sandbox --task='copy' rm --purge`"]);
+    case.sandbox(["--task", "copy", "reset"]).run().succeeds();
+    assert_eq!(image_of(&case, "copy"), case.image);
+    case.sandbox(["snapshot", "rm", "base"]).run().succeeds();
 }

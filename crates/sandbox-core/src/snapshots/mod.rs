@@ -13,7 +13,9 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use self::shelf::{Manifest, Shelf};
-use crate::{Backend, Error, ErrorKind, Notices, Result, Sandbox, Setting, Sharing, Spec, printable};
+use crate::{
+    Backend, Error, ErrorKind, NoticeKind, Notices, Result, Sandbox, Setting, Sharing, Spec, printable, quote,
+};
 
 /// The part of snapshots that only a back end can do. See [`Backend::root_store`].
 ///
@@ -141,6 +143,11 @@ impl<'a> Snapshots<'a> {
     /// of forks once no sandbox needs them. What cannot go now is tried again the next time.
     pub async fn sweep(&self) {
         for leftover in self.shelf.leftovers() {
+            if leftover.may_be_saving()
+                && !matches!(self.store.image(self.spec, leftover.key()).await, Ok(Some(_)))
+            {
+                continue;
+            }
             match self.store.delete(self.spec, leftover.key()).await {
                 Ok(true) => leftover.forget(),
                 Ok(false) => {}
@@ -157,6 +164,7 @@ impl<'a> Snapshots<'a> {
         let (root, folders) =
             tokio::join!(self.store.save(spec, &id, draft.key()), contents::save(sandbox, &mounts, &draft));
         root?;
+        draft.mark_saved();
         let manifest = Manifest::new(draft.key(), spec.identity.task(), folders?);
         Ok((draft, manifest))
     }
@@ -178,7 +186,24 @@ impl<'a> Snapshots<'a> {
 
     async fn restore(&self, sandbox: &Sandbox, saved: shelf::Saved) -> Result<()> {
         let mounts = self.store.mounts(sandbox.spec(), &sandbox.describe().id).await?;
-        contents::restore(sandbox, &mounts, saved).await
+        contents::restore(sandbox, &mounts, saved).await?;
+        self.report_drift(sandbox.notices()).await;
+        Ok(())
+    }
+
+    /// Settings that name another image than the snapshot's would refuse the next open.
+    async fn report_drift(&self, notices: &Notices) {
+        if self.spec.sharing == Sharing::Shared
+            && self.spec.image.named().is_some()
+            && let Ok(Some(status)) = self.backend.status(self.spec).await
+            && !status.drift.is_empty()
+        {
+            let message = format!(
+                "the sandbox differs from the settings, so name the snapshot's image to use it: {}",
+                status.drift.join("; ")
+            );
+            notices.push(NoticeKind::Drift, message);
+        }
     }
 
     async fn check_vacant(&self) -> Result<()> {
@@ -186,8 +211,12 @@ impl<'a> Snapshots<'a> {
             return Ok(());
         }
         let task = printable(self.spec.identity.task());
+        let hint = format!(
+            "choose another task, or remove that one with `sandbox --task={} rm --purge`",
+            quote(&task)
+        );
         Err(Error::new(ErrorKind::AlreadyExists, format!("task `{task}` has a sandbox or files already"))
-            .with_hint("choose another task, or remove that one with `sandbox rm --purge`"))
+            .with_hint(hint))
     }
 
     async fn spec_for(&self, manifest: &Manifest) -> Result<Spec> {

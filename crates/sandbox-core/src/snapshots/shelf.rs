@@ -3,11 +3,13 @@
 //! Each is a folder that holds `manifest.json`, a tar for each saved folder and `sessions`. It is
 //! filled as `.<key>`, under a lock, and gets its name by one rename. So a `.<key>` folder that
 //! nobody has locked is a leftover, and stands for a root file system that is still to be deleted.
+//! While it holds the file `saving`, the engine may have yet to make that.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -17,6 +19,9 @@ use crate::{Error, ErrorKind, Identity, Result, Spec, printable};
 
 const VERSION: u32 = 1;
 const MANIFEST: &str = "manifest.json";
+const SAVING: &str = "saving";
+/// How long an engine may go on saving after its client has gone.
+const LONGEST_SAVE: Duration = Duration::from_hours(1);
 pub(super) const SESSIONS: &str = "sessions";
 
 pub(super) struct Shelf(PathBuf);
@@ -84,7 +89,7 @@ impl Shelf {
             DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
             // A sweep may take it for a leftover before it is locked.
             if let Some(draft) = Draft::lock(key, folder)? {
-                return Ok(draft);
+                return File::create(draft.file(SAVING)).map(|_| draft);
             }
         };
         make().map_err(|cause| failure(&self.0, &cause))
@@ -119,7 +124,9 @@ impl Shelf {
         self.entries().filter_map(|name| {
             let key = name.strip_prefix('.').filter(|key| is_key(key))?;
             let leftover = Draft::lock(key.to_owned(), self.0.join(&name)).ok()??;
-            for entry in fs::read_dir(&leftover.folder).ok()?.flatten() {
+            for entry in
+                fs::read_dir(&leftover.folder).ok()?.flatten().filter(|entry| entry.file_name() != SAVING)
+            {
                 let _ = fs::remove_file(entry.path());
             }
             Some(leftover)
@@ -179,6 +186,15 @@ impl Draft {
         self.folder.join(name)
     }
 
+    pub(super) fn mark_saved(&self) {
+        let _ = fs::remove_file(self.file(SAVING));
+    }
+
+    pub(super) fn may_be_saving(&self) -> bool {
+        let began = self.file(SAVING).metadata().and_then(|found| found.modified());
+        began.is_ok_and(|began| began.elapsed().unwrap_or_default() < LONGEST_SAVE)
+    }
+
     pub(super) fn keep(self, name: &str, manifest: Manifest) -> Result<Snapshot> {
         let kept = self.folder.with_file_name(name);
         let keep = || {
@@ -201,7 +217,7 @@ impl Draft {
     }
 
     pub(super) fn forget(self) {
-        let _ = fs::remove_dir(&self.folder);
+        let _ = fs::remove_dir_all(&self.folder);
     }
 }
 
