@@ -163,7 +163,7 @@ impl<'a> Gatherer<'a> {
                 file.refuse_repeat(entries, entry)?;
                 known.push((key.field == field, key, entry));
             } else if self.warnings.len() < MOST_GUESSES
-                && let Some(meant) = near_miss::of_key(name, field)
+                && let Some(meant) = near_miss::of_key(name, field).or_else(|| nested(name, entry))
             {
                 self.warnings.push(file.origin(entry).warning("", &unknown(field, meant.field)));
             }
@@ -171,6 +171,15 @@ impl<'a> Gatherer<'a> {
         known.sort_by_key(|&(is_present_name, ..)| is_present_name);
         known.into_iter().try_for_each(|(_, key, entry)| self.add(key, &entry.value, file.origin(entry)))
     }
+}
+
+/// The key that was meant by a map such as `docker: {network: false}`.
+fn nested(section: &str, outer: &Entry<'_>) -> Option<&'static Key> {
+    let Node::Map(entries) = &outer.value else { return None };
+    entries
+        .iter()
+        .take(MOST_GUESSES)
+        .find_map(|inner| Key::in_yaml(section, &format!("{}_{}", cleaned(&outer.key), cleaned(&inner.key))))
 }
 
 fn is_section(name: &str) -> bool {

@@ -106,6 +106,7 @@ impl Loader {
                 }
                 None => gatherer.warnings.extend(misnamed_file(&home)),
             }
+            gatherer.warnings.extend(self.missing_profile()?);
             gatherer.add_process()?;
             self.add_flags(&mut gatherer)?;
             Config::resolve(gatherer.layers, gatherer.warnings, home.clone(), path.clone(), &self.host)
@@ -128,6 +129,20 @@ impl Loader {
     /// Removes `key` from the configuration file, whose other lines stay as they are.
     pub fn unset(&self, key: &str) -> Result<Edited> {
         self.set(key, "")
+    }
+
+    /// A warning if the profile has no folder where others do: a slip would drop its settings.
+    fn missing_profile(&self) -> Result<Option<Notice>> {
+        let Some(name) = &self.profile else { return Ok(None) };
+        let home = Home::locate(&self.host)?;
+        let known = if home.has_profile(name) { Vec::new() } else { home.profiles() };
+        Ok((known.len() > 1).then(|| {
+            let (own, known) = (home.profile(), known.join(", "));
+            let message = format!(
+                "there is no profile `{name}`, so the settings of `{own}` hold; the profiles are {known}"
+            );
+            Notice::new(NoticeKind::Config, printable(&message))
+        }))
     }
 
     fn config_file(&self, home: &Home) -> Result<PathBuf> {

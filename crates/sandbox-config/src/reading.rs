@@ -13,6 +13,9 @@ use crate::value::Value;
 use crate::yaml::{self, Entry, Node};
 use crate::{near_miss, quantity, volume};
 
+/// No sandbox runs in this many megabytes.
+const LIKELY_GIGABYTES: u64 = 16;
+
 pub(crate) struct Reader<'a> {
     pub host: &'a Host,
     pub dotenv: &'a HashMap<&'a str, String>,
@@ -40,12 +43,16 @@ impl Reader<'_> {
         }
     }
 
-    fn single(&self, kind: Kind, node: &Node<'_>) -> Result<Value, Fault> {
+    fn single(&mut self, kind: Kind, node: &Node<'_>) -> Result<Value, Fault> {
         let text = node.scalar().ok_or_else(|| wrong_shape(node, "write a single value"))?;
         let text = self.expanded(text, IfUnset::Fail)?;
         let text = text.as_str();
         Ok(match kind {
             _ if means_unset(text) => Value::Unset,
+            Kind::Backend if text.eq_ignore_ascii_case("podman") => {
+                let hint = "choose `docker`, which drives Podman too; HERMES_DOCKER_BINARY=podman prefers it";
+                return Err(Fault::not(text, "a back end", hint));
+            }
             Kind::Backend => {
                 let alias = BACKEND_ALIASES.iter().find(|(alias, _)| alias.eq_ignore_ascii_case(text));
                 choice(alias.map_or(text, |(_, name)| name), BACKENDS, "a back end")?
@@ -56,7 +63,13 @@ impl Reader<'_> {
             Kind::LenientCap if text.parse::<f64>().is_ok_and(|cap| cap <= 0.0) => Value::Whole(0),
             Kind::Count | Kind::LenientCap => Value::Whole(quantity::count(text)?),
             Kind::Port => Value::Whole(quantity::port(text)?),
-            Kind::Megabytes => Value::Whole(quantity::size(text, quantity::MEGABYTE)?),
+            Kind::Megabytes => {
+                if let Ok(count @ 1..=LIKELY_GIGABYTES) = quantity::count(text) {
+                    self.warnings
+                        .push(format!("a bare {count} is {count} MB; write `{count}g` for gigabytes"));
+                }
+                Value::Whole(quantity::size(text, quantity::MEGABYTE)?)
+            }
             Kind::Bytes => Value::Whole(quantity::size(text, 1)?),
             Kind::Time => Value::Time(quantity::time(text)?),
             _ if text.contains(char::is_control) => {
@@ -104,6 +117,9 @@ impl Reader<'_> {
         }
         let mut seen = HashSet::new();
         items.retain(|item| kind == Kind::Arguments || seen.insert(item.clone()));
+        if kind == Kind::Volumes {
+            self.warnings.extend(volume::check_together(&items, self.host)?);
+        }
         Ok(items)
     }
 

@@ -1,5 +1,7 @@
 //! `source:target[:options]`, as `docker run -v` takes it.
 
+use std::collections::HashSet;
+
 use sandbox_core::Volume;
 
 use crate::host::{Host, guard_end};
@@ -89,6 +91,23 @@ pub(crate) fn resolve(text: &str, host: &Host) -> Result<String, Fault> {
     }
     let separator = if options.is_empty() { "" } else { ":" };
     Ok(format!("{source}:{target}{separator}{}", options.join(",")))
+}
+
+/// Refuses two volumes on one path, since the loser may be the read-only one. Gives a warning for each
+/// engine's volume that has the name of a folder at hand.
+pub(crate) fn check_together(resolved: &[String], host: &Host) -> Result<Vec<String>, Fault> {
+    let (mut targets, mut warnings) = (HashSet::new(), Vec::new());
+    for text in resolved {
+        let Volume { source, target, .. } = parse(text)?;
+        if !source.contains('/') && host.launch_dir().is_ok_and(|folder| folder.join(&source).exists()) {
+            let name = excerpt(&source);
+            warnings.push(format!("{name} names a volume of the engine's; start it with `./` for the path"));
+        }
+        if let Some(target) = targets.replace(target) {
+            return Err(Fault::new(format!("two volumes are on {}", excerpt(&target)), "remove one"));
+        }
+    }
+    Ok(warnings)
 }
 
 /// `/workspace/` and `/x/../workspace` are both `/workspace`. The root gives None.

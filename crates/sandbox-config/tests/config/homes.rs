@@ -92,3 +92,16 @@ fn profiles_are_listed_and_tested_for() {
     assert!(["alpha", "Alpha", "default"].iter().all(|name| home.has_profile(name)));
     assert!(!["", "..", "notes.txt", "nobody"].iter().any(|name| home.has_profile(name)));
 }
+
+#[test]
+fn a_profile_with_no_folder_is_warned_of_where_others_have_one() {
+    let scratch = Scratch::new();
+    let warnings = |name| scratch.loader().profile(name).load().unwrap().warnings().to_vec();
+    assert_eq!(warnings("lockd"), []);
+    scratch.folder("home/profiles/locked");
+    assert_eq!([warnings("locked"), warnings("default")], [[], []]);
+    assert_eq!(
+        warnings("lockd")[0].message,
+        "there is no profile `lockd`, so the settings of `default` hold; the profiles are default, locked"
+    );
+}

@@ -30,6 +30,7 @@ fn a_bad_value_is_named_by_file_line_and_key() {
                 "/a:/",
                 "/a:/b:r0",
                 "/a:/b:ro,rw",
+                "['/a:/d:ro', '/b:/d/']",
                 "[/a: /b]",
                 "'[\"/a:/b\"'",
                 "$HOME:/b",

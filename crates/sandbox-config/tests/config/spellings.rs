@@ -166,6 +166,8 @@ fn a_near_miss_is_warned_of_with_the_right_name() {
     for (yaml, advice) in [
         ("Terminal:\n  timeout: 1", "did you mean `terminal`?"),
         ("terminal:\ndocker_network: false", "indent `docker_network:` under `terminal:`"),
+        ("terminal:\n  docker:\n    network: false", "did you mean `docker_network`?"),
+        ("terminal:\n  container_memory: 4", "write `4g` for gigabytes"),
         ("terminal.timeout: 1", "indent `timeout:` under `terminal:`"),
     ] {
         let scratch = Scratch::new();
@@ -189,4 +191,12 @@ fn a_volume_without_a_colon_is_skipped_with_a_warning() {
         scratch.warnings(),
         ["@/home/config.yaml, line 2: docker_volumes: skipped `/data`, which is not `source:target`"]
     );
+}
+
+#[test]
+fn a_volume_with_the_name_of_a_folder_at_hand_is_warned_of() {
+    let scratch = Scratch::terminal("docker_volumes: [project:/a, ./project:/b, cache:/c]");
+    scratch.folder("launch/project");
+    let [warning] = scratch.warnings().try_into().unwrap();
+    assert!(warning.contains("`project` names a volume"), "{warning}");
 }
