@@ -1,6 +1,7 @@
 //! The command line, and the options that every subcommand shares.
 
 use std::io::Write;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -59,24 +60,27 @@ pub struct Invocation {
     pub command: Command,
     /// Whether the subcommand has a flag named `json` that is set, so that a failure is JSON too.
     pub wants_json: bool,
+    /// The subcommand's `--image`, for the commands that messages suggest.
+    pub image: Option<String>,
 }
 
 impl Invocation {
     /// Exits after help, the version, or wrong usage.
     pub fn from_env() -> Self {
         let parsed = Cli::command().try_get_matches().and_then(|mut matches| {
-            let wants_json = wants_json(&matches);
+            let (wants_json, image) = (option(&matches, "json") == Some(true), option(&matches, "image"));
             let Cli { global, command } = Cli::from_arg_matches_mut(&mut matches)?;
-            Ok(Self { global, command, wants_json })
+            Ok(Self { global, command, wants_json, image })
         });
         parsed.unwrap_or_else(|error| refuse(error))
     }
 }
 
-fn wants_json(matches: &ArgMatches) -> bool {
+/// The innermost subcommand's option of that name, if it has one.
+fn option<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, name: &str) -> Option<T> {
     match matches.subcommand() {
-        Some((_, inner)) => wants_json(inner),
-        None => matches!(matches.try_get_one("json"), Ok(Some(true))),
+        Some((_, inner)) => option(inner, name),
+        None => matches.try_get_one(name).ok()?.cloned(),
     }
 }
 
@@ -98,6 +102,11 @@ fn refuse(mut error: clap::Error) -> ! {
 /// Seconds, or a number with a unit.
 pub fn duration(text: &str) -> Result<Duration, String> {
     sandbox_config::parse_duration(text).map_err(|error| error.to_string())
+}
+
+/// A whole number above zero.
+pub fn positive(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse().map_err(|_| "give a whole number above zero")
 }
 
 /// Bytes, or a number with `k`, `m` or `g`.

@@ -36,7 +36,7 @@ const LAST_WORDS_LIMIT: Duration = Duration::from_secs(1);
 
 fn main() {
     let invocation = Invocation::from_env();
-    let console = Console::new(&invocation.global);
+    let console = Console::new(&invocation.global, invocation.image.as_deref());
     let started = tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
         let signals = runtime.block_on(async { Signals::listen() })?;
         Ok((runtime, signals))
@@ -62,7 +62,10 @@ async fn run(command: commands::Command, wants_json: bool, context: &Context) ->
             Ok(Ok(exit)) => exit,
             Ok(Err(error)) => {
                 if wants_json {
-                    console.print_json(&json::Failure::of(&error));
+                    let hint = error.hint().map(|hint| console.advise(hint));
+                    console.print_json(&json::Failure::of(
+                        &hint.into_iter().fold(error.clone(), Error::with_hint),
+                    ));
                 }
                 console.error(&error);
                 Exit::after(&error)

@@ -54,4 +54,6 @@ fn check_passes_warnings_and_fails_errors_which_set_can_mend() {
     config(&["set", "container_cpu", "2"]).succeeds();
     assert!(config(&["check"]).fails(0, &["timeuot", "timeout"]).stdout.contains("with 1 warning"));
     assert_eq!(config(&["check", "--json"]).json(0)["warnings"][0]["kind"], "config");
+    config(&["set", "docker_extra_args", "--bogus"]).succeeds();
+    config(&["check"]).fails(125, &["docker_extra_args", "--bogus"]);
 }

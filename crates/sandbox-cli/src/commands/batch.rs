@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(long)]
     image: Option<String>,
     /// How many tasks run at once [default: 8]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = crate::args::positive)]
     max_in_progress: Option<NonZeroUsize>,
     /// How many tasks of one profile run at once, in all batches; anything but a positive number is no cap
     #[arg(long, value_name = "N", allow_negative_numbers = true)]

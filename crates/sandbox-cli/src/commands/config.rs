@@ -70,6 +70,9 @@ impl Args {
             }
             Action::Check { json } => {
                 let config = context.config(None)?;
+                if config.backend() == "docker" {
+                    sandbox_docker::DockerBackend::from_env().check_extra_args(&config.spec(""))?;
+                }
                 let found = json!({ "file": config.file().to_string_lossy(), "warnings": config.warnings() });
                 console.report(json, &found, |_| sandbox_core::printable(&verdict(&config)) + "\n");
             }

@@ -41,6 +41,10 @@ impl Args {
             }
             _ => return Err(misuse("both paths are in the sandbox", "use `sandbox exec cp`")),
         };
+        if [&self.source, &self.destination].iter().any(|path| path.as_os_str() == "-") {
+            let hint = "pipe through `sandbox exec -i cat`, or write `./-` for a file of that name";
+            return Err(misuse("`-` is no stream here", hint));
+        }
         if is_upload {
             // A slip of the finger is no reason to make a sandbox.
             self.source.metadata().map_err(|cause| {

@@ -19,7 +19,10 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, context: &Context) -> Result<Exit> {
-        let checks = self.checks(context).await;
+        let mut checks = self.checks(context).await;
+        for hint in checks.iter_mut().filter_map(|check| check.hint.as_mut()) {
+            *hint = context.console.advise(hint);
+        }
         context.console.report(self.json, &checks, |checks| table(checks));
         let failed = checks.iter().any(|check| check.result == CheckResult::Failed);
         Ok(if failed { Exit::FAILED } else { Exit::SUCCESS })

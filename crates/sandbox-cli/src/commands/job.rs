@@ -67,8 +67,8 @@ struct Logs {
     #[arg(short, long, conflicts_with = "json")]
     follow: bool,
     /// Start at this byte of the job's output
-    #[arg(long, value_name = "BYTES", default_value_t = 0)]
-    offset: u64,
+    #[arg(long, value_name = "BYTES", default_value_t = 0, value_parser = crate::args::size)]
+    offset: usize,
     /// Print a JSON object, with the offset for the next read
     #[arg(long)]
     json: bool,
@@ -167,9 +167,9 @@ impl Logs {
     async fn run(self, context: &Context) -> Result<Exit> {
         let sandbox = sandbox_of(context, &self.id).await?;
         let log = if self.follow {
-            sandbox.follow_job_log(&self.id, self.offset).await?
+            sandbox.follow_job_log(&self.id, self.offset as u64).await?
         } else {
-            sandbox.job_log(&self.id, self.offset).await?
+            sandbox.job_log(&self.id, self.offset as u64).await?
         };
         if self.json {
             return gather_log(context, log).await;

@@ -1,5 +1,6 @@
 //! Everything that the program shows: results on standard output, the rest on standard error.
 
+mod advice;
 mod bars;
 mod outlet;
 mod trace;
@@ -12,6 +13,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use sandbox_core::{Error, Notice, NoticeKind, Notices, printable};
 use serde::Serialize;
 
+use self::advice::Advice;
 use self::bars::Bars;
 use self::outlet::Outlet;
 pub use self::outlet::Stream;
@@ -26,6 +28,7 @@ pub struct Console(Arc<Shared>);
 
 struct Shared {
     quiet: bool,
+    advice: Advice,
     outlet: Outlet,
     bars: Arc<Bars>,
     shown: Mutex<Vec<Notice>>,
@@ -40,10 +43,12 @@ enum Colour {
 }
 
 impl Console {
-    pub fn new(global: &Global) -> Self {
+    /// `image` is the subcommand's `--image`.
+    pub fn new(global: &Global, image: Option<&str>) -> Self {
         let bars = Arc::new(Bars::new(global.quiet));
         let console = Self(Arc::new(Shared {
             quiet: global.quiet,
+            advice: Advice::new(global, image),
             outlet: Outlet::new(Arc::clone(&bars)),
             bars,
             shown: Mutex::default(),
@@ -124,6 +129,11 @@ impl Console {
         }
     }
 
+    /// `text` with the commands that it suggests aimed at this sandbox, as on standard error.
+    pub fn advise(&self, text: &str) -> String {
+        self.0.advice.complete(text)
+    }
+
     /// Listeners that show the libraries' notices and progress here.
     pub fn notices(&self) -> Notices {
         let (console, bars) = (self.clone(), Arc::clone(&self.0.bars));
@@ -153,7 +163,7 @@ impl Console {
     fn aside(&self, heading: &str, message: &str) {
         let end = if self.0.raw_terminal.load(Ordering::Relaxed) { "\r\n" } else { "\n" };
         let mut text = String::new();
-        for (index, line) in message.lines().enumerate() {
+        for (index, line) in self.advise(message).lines().enumerate() {
             let _ = write!(text, "{}{}{end}", if index == 0 { heading } else { "  " }, printable(line));
         }
         self.0.outlet.aside(text);

@@ -120,6 +120,10 @@ fn script(command: &Command, purpose: Purpose, variables: &[(String, SecretStrin
     }
     if let Some(text) = &command.script {
         script.extend_from_slice(b"__sandbox_command=");
+        if text.starts_with(b"-") {
+            // It is no option of `eval`.
+            script.extend_from_slice(b"' '");
+        }
         push_quoted(&mut script, text);
         // Under `set -a` each assignment exports, and a long command would then fail every program.
         script
