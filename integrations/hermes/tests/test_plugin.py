@@ -206,7 +206,7 @@ class Lifecycle(unittest.TestCase):
 
 class Refusals(unittest.TestCase):
     def test_changed_settings_are_refused(self):
-        with self.assertRaisesRegex(RuntimeError, "(?s)sandbox reset.*HERMES_HOME"):
+        with self.assertRaisesRegex(RuntimeError, "(?s)--task=default reset.*HERMES_HOME"):
             environment("default", docker_env={"GREETING": "other"})
 
     def test_a_missing_binary(self):

@@ -174,7 +174,9 @@ async fn an_image_that_the_engine_finishes_after_a_sweep_goes_at_the_next() {
     assert!(snapshots.create(&case.open(&spec).await, "cut").await.is_err());
     snapshots.sweep().await;
     let image = image_to_come(&case).expect("a leftover");
-    case.docker(["commit", &case.container(), &image]);
+    let empty_archive = case.write("empty.tar", [0; 1024]);
+    case.docker(["import", empty_archive.to_str().expect("a plain path"), &image]);
+    assert!(has_image(&case, &image));
     snapshots.sweep().await;
     assert!(!has_image(&case, &image) && shelved(&case).is_empty());
 }

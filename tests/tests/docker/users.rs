@@ -73,6 +73,6 @@ async fn ending_another_users_processes_keeps_no_shell_from_its_files() {
     crowd.control().interrupt();
     assert_eq!(crowd.wait().await.must().exit_code, 130);
     assert_eq!(sh(&sandbox, "touch /tmp/over; pgrep -cx sleep || :").await, "0");
-    let watched = watcher.capture().await.must();
-    assert_eq!((watched.exit_code(), &*watched.stderr.text()), (0, ""));
+    let outcome = watcher.capture().await.must();
+    assert_eq!((outcome.exit_code(), &*outcome.stderr.text()), (0, ""));
 }

@@ -42,7 +42,7 @@ fn sixteen_processes_get_one_pod_which_the_program_lists_describes_and_removes()
         "{status}"
     );
     assert!(sandbox(&["doctor"]).run().succeeds().stdout.contains("Kubernetes v1."));
-    sandbox(&["stop"]).run().fails(125, &["cannot stop", "sandbox rm"]);
+    sandbox(&["stop"]).run().fails(125, &["cannot stop", &format!("`sandbox --task='{task}' rm`")]);
     sandbox(&["rm"]).run().succeeds();
     assert!(case.all("pods").is_empty());
 }
