@@ -117,11 +117,17 @@ fn is_ruin(line: &str) -> bool {
     line.contains("the old container is kept as") && line.contains("already exists")
 }
 
-/// A container that was set aside counts, unless one of the lines of `ruined` names it.
+/// Whether `sandbox reset` has stopped it, and keeps it until the new one runs.
+fn is_retired(container: &Container) -> bool {
+    container.name.contains("-replaced-") && !matches!(container.state.as_str(), "running" | "paused")
+}
+
+/// Any other container that was set aside counts, unless one of the lines of `ruined` names it.
 fn duplicates(census: &[Container], ruined: &[&str]) -> impl Iterator<Item = Breach> + use<> {
     let is_excused = |name: &str| ruined.iter().any(|line| line.contains(&format!(" {name}:")));
     let mut by_task: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for container in census.iter().filter(|container| !is_excused(&container.name)) {
+    for container in census.iter().filter(|container| !is_retired(container) && !is_excused(&container.name))
+    {
         by_task.entry(container.task.clone()).or_default().push(container.name.clone());
     }
     by_task

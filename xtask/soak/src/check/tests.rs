@@ -99,6 +99,16 @@ fn only_a_container_that_the_engine_ruined_may_be_set_aside() {
 }
 
 #[test]
+fn a_container_that_is_being_replaced_neither_runs_nor_stays() {
+    let old = |state| Container { name: "a-replaced-1".into(), ..container("a", false, state, 0) };
+    for (state, count) in [("exited", 0), ("running", 1), ("paused", 1)] {
+        assert_eq!(after(|history| history.censuses[0].push(old(state))).len(), count, "{state}");
+    }
+    let left = after(|history| history.left.push(old("exited")));
+    assert_eq!(left, [Breach::Leak { name: "a-replaced-1".into(), state: "exited".into() }]);
+}
+
+#[test]
 fn only_what_the_reaper_has_yet_to_take_may_be_left() {
     let cases = [
         (true, "created", 5, false),
