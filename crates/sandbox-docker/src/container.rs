@@ -89,6 +89,10 @@ impl Container {
         Aside::of(&self.name) == Some(Aside::Broken)
     }
 
+    pub(crate) fn is_retired(&self) -> bool {
+        Aside::of(&self.name) == Some(Aside::Replaced)
+    }
+
     pub(crate) fn task(&self) -> &str {
         self.label(labels::TASK).or(self.label(labels::HERMES_TASK)).unwrap_or_default()
     }

@@ -1,7 +1,7 @@
 //! Gets from whatever the engine has to one running container.
 //!
 //! Other processes may be doing the same, and users may stop, pause or remove the container at any
-//! moment. So each round looks afresh and takes one step, and every step names the container by id.
+//! moment. So each round looks afresh and takes one step.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -118,7 +118,7 @@ impl<'a> Reconciler<'a> {
         {
             self.replacement.retire(site, container).await?;
         }
-        self.run(false).await
+        self.run(true).await
     }
 
     /// Without `look_first` it goes straight to a create, as befits a name that nobody else knows.
@@ -126,18 +126,16 @@ impl<'a> Reconciler<'a> {
         let site = &self.plan.site;
         let result = self.rounds(look_first).await;
         self.replacement.conclude(site, result.is_ok()).await;
-        match (self.set_aside, &result) {
-            (Some((old, why)), Ok(_)) => {
-                let name = Aside::Broken.name(&self.plan.identity, old.short_id());
-                let message = format!(
-                    "the sandbox could not be started and is a fresh one; the old container is kept as {name}: {}",
-                    why.message()
-                );
-                site.notices.push(NoticeKind::Replaced, message);
-            }
-            // A fresh one is no better, so the fault was not the old one's.
-            (Some((old, _)), Err(_)) => drop(site.rename(&old.id, &old.name).await),
-            (None, _) => {}
+        let Some((old, why)) = self.set_aside else { return result };
+        // If a fresh one is no better, the fault was not the old one's.
+        if result.is_ok() || site.rename(&old.id, &old.name).await.is_err() {
+            let name = Aside::Broken.name(&self.plan.identity, old.short_id());
+            let sequel = if result.is_ok() { " and is a fresh one" } else { "" };
+            let message = format!(
+                "the sandbox could not be started{sequel}; the old container is kept as {name}: {}",
+                why.message()
+            );
+            site.notices.push(NoticeKind::Replaced, message);
         }
         result
     }
@@ -146,7 +144,8 @@ impl<'a> Reconciler<'a> {
         let plan = self.plan;
         let (mut pace, mut actions) = (Pace::new(LIMIT), 0);
         while actions < MOST_ACTIONS {
-            let found = if look { plan.site.find(&plan.identity).await? } else { None };
+            let (found, retired) =
+                if look { plan.site.survey(&plan.identity).await? } else { (None, Vec::new()) };
             look = true;
             let step = found.as_ref().map(|container| next_step(container.phase, pace.waited()));
             if let Some(sweep) = self.sweep.filter(|_| step != Some(Step::Attach)) {
@@ -154,7 +153,10 @@ impl<'a> Reconciler<'a> {
             }
             tracing::debug!(?step, "reconciling");
             let ready = match found.zip(step) {
-                None => self.create().await?,
+                None => {
+                    Replacement::silence(&plan.site, &retired).await;
+                    self.create().await?
+                }
                 Some((_, Step::Wait)) => None,
                 Some((container, step)) => {
                     actions += 1;

@@ -28,6 +28,14 @@ impl Replacement {
         Ok(())
     }
 
+    /// Comes before a create, since a client may have started one of `retired` just before it was renamed.
+    pub(crate) async fn silence(site: &Site, retired: &[Container]) {
+        for old in retired {
+            // By name, which spares one that has got its place back. One that will not stop is removed by force.
+            let _ = site.stop(&old.name).await;
+        }
+    }
+
     /// Removes the old containers, or with no new one gives them their places back.
     pub(crate) async fn conclude(self, site: &Site, is_replaced: bool) {
         for old in self.0 {

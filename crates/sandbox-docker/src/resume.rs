@@ -25,7 +25,8 @@ pub(crate) async fn start(plan: &Plan, container: &Container, attachment: &mut A
     if container.phase == Phase::Created && container.is_ours() {
         user::accommodate(plan, &container.id, &container.user, has_bind(container, HOME)).await?;
     }
-    site.engine.call("start the container", |docker| docker.start_container(&container.id, None)).await?;
+    // By name, so that one which a reset has just renamed stays stopped.
+    site.engine.call("start the container", |docker| docker.start_container(&container.name, None)).await?;
     site.store.forget(Shelf::Stopped, &container.id);
     attachment.started = None;
     attachment.await_guest(plan).await?;

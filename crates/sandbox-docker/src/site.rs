@@ -82,6 +82,11 @@ impl Site {
 
     /// The container that an open of `identity` would use, inspected.
     pub(crate) async fn find(&self, identity: &Identity) -> Result<Option<Container>> {
+        Ok(self.survey(identity).await?.0)
+    }
+
+    /// As [`Site::find`]. If there is none, the list has all those that are being replaced.
+    pub(crate) async fn survey(&self, identity: &Identity) -> Result<(Option<Container>, Vec<Container>)> {
         let name = labels::container_name(identity);
         let named = self.inspect(&name).await?.filter(|found| found.name == name);
         if let Some(named) = &named {
@@ -90,15 +95,17 @@ impl Site {
                 return Err(Error::new(ErrorKind::AlreadyExists, message).with_hint("rename or remove it"));
             }
             if named.phase == Phase::Running || !self.spec.hermes_home {
-                return Ok(Some(named.clone()));
+                return Ok((Some(named.clone()), Vec::new()));
             }
         }
-        match self.all_of(identity).await?.into_iter().find(|one| !one.is_set_aside()) {
+        let all = self.all_of(identity).await?;
+        let found = match all.iter().find(|one| !one.is_set_aside()) {
             Some(best) if named.as_ref().is_none_or(|named| named.id != best.id) => {
-                self.inspect(&best.id).await
+                self.inspect(&best.id).await?
             }
-            _ => Ok(named),
-        }
+            _ => named,
+        };
+        Ok((found, all.into_iter().filter(Container::is_retired).collect()))
     }
 
     pub(crate) fn run_folder(&self, container: &Container) -> Option<RunFolder> {

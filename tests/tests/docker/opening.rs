@@ -189,6 +189,38 @@ async fn one_that_cannot_be_started_is_set_aside_and_a_passing_error_is_only_an_
 
 #[tokio::test]
 #[ignore = "needs an engine"]
+async fn one_that_cannot_get_its_name_back_is_told_of() {
+    let (case, proxy) = Case::proxied();
+    let spec = case.spec("task");
+    let old = id(&case.open(&spec).await);
+    case.backend.stop(&spec).await.must();
+    proxy.fail("/start", "OCI runtime create failed: the runtime is broken for all");
+    proxy.also_fail(&format!("/rename?name=hermes-{} ", spec.identity.hash()));
+    case.refusal(&spec).await;
+    let old_name = case.inspect(&old)["Name"].as_str().unwrap()[1..].to_owned();
+    assert!(case.heard(NoticeKind::Replaced)[0].contains(&format!("kept as {old_name}:")));
+}
+
+#[tokio::test]
+#[ignore = "needs an engine"]
+async fn one_that_a_reset_has_renamed_never_runs_beside_the_new_one() {
+    let (case, proxy) = Case::proxied();
+    let spec = case.spec("task");
+    let (old, name) = (id(&case.open(&spec).await), format!("hermes-{}", spec.identity.hash()));
+    // A client starts it between the reset's stop and its renaming. Any later, the name would be gone.
+    case.backend.stop(&spec).await.must();
+    case.open(&spec).await;
+    assert!(proxy.calls().iter().any(|call| call.contains(&format!("/{name}/start"))));
+    // The reset is killed once it has renamed it.
+    case.docker(["rename", &old, &format!("{name}-replaced-{}", &old[..12])]);
+    fs::remove_dir_all(case.stored(".run/v1/tasks")).unwrap();
+
+    assert_ne!(id(&case.open(&spec).await), old);
+    assert_eq!(case.inspect(&old)["State"]["Running"], false);
+}
+
+#[tokio::test]
+#[ignore = "needs an engine"]
 async fn one_that_dies_at_one_start_only_is_kept() {
     const DIES_ONCE: &str = r#"ENTRYPOINT ["/bin/sh", "-c", "rm /die 2>/dev/null || exec \"$@\"", "sh"]"#;
     let case = Case::new();
