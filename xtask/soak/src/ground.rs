@@ -100,7 +100,12 @@ impl Ground {
             let [id, name, task, private, state] =
                 cells.try_into().map_err(|_| format!("cannot read the engine's row `{row}`"))?;
             let age = first_seen.entry((id.clone(), state.clone())).or_insert_with(Instant::now).elapsed();
-            census.push(Container { id, name, task, is_private: private == "true", state, age });
+            let error = if name.contains("-broken-") {
+                self.engine.docker(["inspect", "--format", "{{.State.Error}}", &id]).read()?
+            } else {
+                String::new()
+            };
+            census.push(Container { id, name, task, is_private: private == "true", state, error, age });
         }
         locked(&self.censuses).push(census.clone());
         Ok(census)

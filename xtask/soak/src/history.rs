@@ -64,6 +64,8 @@ pub struct Container {
     pub task: String,
     pub is_private: bool,
     pub state: String,
+    /// Of one that was set aside as broken: why the engine last failed to start it.
+    pub error: String,
     /// Since the soak first saw it in this state.
     pub age: Duration,
 }

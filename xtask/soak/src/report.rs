@@ -22,6 +22,10 @@ pub fn render(history: &History, breaches: &BTreeSet<Breach>) -> String {
 
     for breach in breaches.iter().take(MOST_SHOWN) {
         lines.push(format!("BREACH {breach:?}"));
+        if let Breach::Duplicate { names, .. } = breach {
+            let named = history.censuses.iter().flatten().filter(|one| names.contains(&one.name));
+            lines.extend(tally(named.map(|one| format!("{} {} {}", one.name, one.state, one.error))));
+        }
         let shows_it = |call: &&Call| match *breach {
             Breach::Wedged(route, work) => (call.route, call.work) == (route, work) && call.end != End::Done,
             Breach::Duplicate { ref names, .. } => {

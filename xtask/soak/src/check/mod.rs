@@ -73,9 +73,7 @@ pub fn breaches(history: &History) -> BTreeSet<Breach> {
     };
     let mut all: BTreeSet<_> = history.calls.iter().flat_map(of_call).collect();
     all.extend(history.guest_lines.iter().filter(|line| is_panic(line)).cloned().map(Breach::GuestPanic));
-    let ruined: Vec<_> =
-        history.calls.iter().flat_map(|call| call.said.lines()).filter(|line| is_ruin(line)).collect();
-    all.extend(history.censuses.iter().flat_map(|census| duplicates(census, &ruined)));
+    all.extend(history.censuses.iter().flat_map(|census| duplicates(census)));
     let leaked = history.left.iter().filter(|container| !awaits_reaper(container));
     all.extend(leaked.map(|one| Breach::Leak { name: one.name.clone(), state: one.state.clone() }));
     all.extend(history.wedged.iter().map(|&(route, work)| Breach::Wedged(route, work)));
@@ -111,10 +109,10 @@ fn is_panic(text: &str) -> bool {
     text.contains("panicked at")
 }
 
-/// Whether a client says that it set a container aside for the one way in which the soak can break
-/// one for good: by killing the engine while it starts it.
-fn is_ruin(line: &str) -> bool {
-    line.contains("the old container is kept as") && line.contains("already exists")
+/// Whether it was set aside for the one way in which the soak can break one for good: by killing the
+/// engine while it starts it. The engine is asked, since the client may be killed before it tells.
+fn is_ruined(container: &Container) -> bool {
+    container.error.contains("already exists")
 }
 
 /// Whether `sandbox reset` has stopped it, and keeps it until the new one runs.
@@ -122,12 +120,10 @@ fn is_retired(container: &Container) -> bool {
     container.name.contains("-replaced-") && !matches!(container.state.as_str(), "running" | "paused")
 }
 
-/// Any other container that was set aside counts, unless one of the lines of `ruined` names it.
-fn duplicates(census: &[Container], ruined: &[&str]) -> impl Iterator<Item = Breach> + use<> {
-    let is_excused = |name: &str| ruined.iter().any(|line| line.contains(&format!(" {name}:")));
+/// One that was set aside for any other reason counts.
+fn duplicates(census: &[Container]) -> impl Iterator<Item = Breach> + use<> {
     let mut by_task: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for container in census.iter().filter(|container| !is_retired(container) && !is_excused(&container.name))
-    {
+    for container in census.iter().filter(|container| !is_retired(container) && !is_ruined(container)) {
         by_task.entry(container.task.clone()).or_default().push(container.name.clone());
     }
     by_task

@@ -3,7 +3,7 @@ use crate::schedule::Blow;
 
 fn container(task: &str, is_private: bool, state: &str, seconds: u64) -> Container {
     let (id, name, task, state) = ("id".into(), format!("{task}-{state}"), task.into(), state.into());
-    Container { id, name, task, is_private, state, age: Duration::from_secs(seconds) }
+    Container { id, name, task, is_private, state, error: String::new(), age: Duration::from_secs(seconds) }
 }
 
 /// Call `n` is an append on route `n % 3`.
@@ -90,10 +90,8 @@ fn a_task_never_has_two_containers() {
 #[test]
 fn only_a_container_that_the_engine_ruined_may_be_set_aside() {
     for (cause, count) in [("task 1 already exists", 0), ("it exited as soon as it started", 1)] {
-        let found = after(|history| {
-            history.censuses[0].push(container("a", false, "exited", 0));
-            history.calls[0].said = format!("the old container is kept as a-exited: {cause}");
-        });
+        let broken = Container { error: cause.into(), ..container("a", false, "exited", 0) };
+        let found = after(|history| history.censuses[0].push(broken));
         assert_eq!(found.len(), count, "{cause}");
     }
 }
