@@ -14,20 +14,26 @@ const COVERAGE: &str = "-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-l
     -Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
     -Cllvm-args=-sanitizer-coverage-trace-compares";
 
+/// Points `cargo` at the package of the targets.
+pub fn on_targets(cargo: &mut Command) -> Result<&mut Command> {
+    let source = workspace_dir().join("fuzz");
+    // The same versions of every crate as the product has.
+    fs::copy(workspace_dir().join("Cargo.lock"), source.join("Cargo.lock"))?;
+    // No target needs the guest program, and this leaves it out.
+    Ok(cargo.current_dir(source).env("SANDBOX_GUEST_NESTED", "1"))
+}
+
 pub fn run(mut words: Words) -> Result<bool> {
     let seconds = words.number("--seconds", 60)?;
     let chosen = words.rest(&TARGETS)?;
     needs::CPP_COMPILER.meet()?;
     let (source, folder) = (workspace_dir().join("fuzz"), target_dir().join("fuzz"));
-    // The same versions of every crate as the product has.
-    fs::copy(workspace_dir().join("Cargo.lock"), source.join("Cargo.lock"))?;
     // With a named target, build scripts are left without coverage, which they could not link.
     let about = cargo().arg("-vV").read()?;
     let host = about.lines().find_map(|line| line.strip_prefix("host: ")).ok_or("cargo names no host")?;
     let mut build = cargo();
-    build.current_dir(&source).args(["build", "--target", host, "--target-dir"]).arg(&folder);
-    // No target needs the guest program, and this leaves it out.
-    child::run(build.env("RUSTFLAGS", COVERAGE).env("SANDBOX_GUEST_NESTED", "1"))?;
+    on_targets(&mut build)?.args(["build", "--features=link", "--target", host, "--target-dir"]).arg(&folder);
+    child::run(build.env("RUSTFLAGS", COVERAGE))?;
 
     let mut passed = true;
     for target in

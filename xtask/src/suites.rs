@@ -36,6 +36,8 @@ pub enum Work {
     Format,
     Clippy,
     Rustdoc,
+    /// That the fuzz targets, which are outside the workspace, still compile.
+    Fuzz,
     Python,
     Packaging,
     /// The tests inside each library and program.
@@ -51,7 +53,7 @@ pub enum Work {
 impl Work {
     /// Every suite. Those that need no engine come first, while it is being made ready.
     pub fn all() -> Vec<Self> {
-        let mut all = vec![Self::Format, Self::Clippy, Self::Rustdoc];
+        let mut all = vec![Self::Format, Self::Clippy, Self::Rustdoc, Self::Fuzz];
         all.extend((!python_files().is_empty()).then_some(Self::Python));
         all.extend([Self::Packaging, Self::Doctests, Self::Unit]);
         all.extend(test_programs().into_iter().map(Self::Program));
@@ -64,6 +66,7 @@ impl Work {
             Self::Format => "fmt",
             Self::Clippy => "clippy",
             Self::Rustdoc => "rustdoc",
+            Self::Fuzz => "fuzz",
             Self::Python => "python",
             Self::Packaging => "packaging",
             Self::Unit => "unit",

@@ -87,8 +87,9 @@ impl Setup {
 /// The tests mostly wait for an engine, so the slow lints run beside them, and are shown last.
 fn run_suites(suites: &[Work], setup: &Setup) -> Vec<Row> {
     let has_build = suites.iter().any(Work::uses_build);
-    let (slow_lints, others): (Vec<_>, Vec<_>) =
-        suites.iter().partition(|&suite| has_build && matches!(suite, Work::Clippy | Work::Rustdoc));
+    let (slow_lints, others): (Vec<_>, Vec<_>) = suites
+        .iter()
+        .partition(|&suite| has_build && matches!(suite, Work::Clippy | Work::Rustdoc | Work::Fuzz));
     let (first, built_on): (Vec<_>, Vec<_>) =
         others.into_iter().partition(|suite| matches!(suite, Work::Format));
     let mut rows: Vec<_> = first.into_iter().map(|suite| run_row(suite, setup, true)).collect();
@@ -121,21 +122,29 @@ fn run_row(suite: &Work, setup: &Setup, is_built: bool) -> Row {
 /// Gives its row and its output.
 fn lint_aside(suite: &Work) -> (Row, String) {
     let (start, mut output, mut nice) = (Instant::now(), String::new(), as_cargo(Command::new("nice")));
-    let result = child::listen(lint(suite, nice.arg(cargo_program())), |line| output.extend([line, "\n"]));
+    let result = lint(suite, nice.arg(cargo_program()))
+        .and_then(|lint| child::listen(lint, |line| output.extend([line, "\n"])));
     let tally = Tally { passed: result.is_ok().into(), failed: 0 };
     (Row { name: suite.name().to_owned(), verdict: verdict(result), tally, time: start.elapsed() }, output)
 }
 
-/// Clippy or rustdoc. They have a build folder of their own, since cargo locks the one that it uses.
-fn lint<'a>(suite: &Work, cargo: &'a mut Command) -> &'a mut Command {
+/// The slow lints. They have a build folder of their own, since cargo locks the one that it uses.
+fn lint<'a>(suite: &Work, cargo: &'a mut Command) -> Result<&'a mut Command> {
     cargo.env("CARGO_TARGET_DIR", target_dir().join("lint"));
-    if *suite == Work::Clippy {
-        cargo.arg("clippy").args(EVERYTHING).args(["--all-targets", "--keep-going", "--", "--deny=warnings"])
-    } else {
-        // Naming the examples turns on the features of the development dependencies, as for clippy.
-        let options = ["--no-deps", "--lib", "--examples", "--keep-going"];
-        cargo.arg("doc").args(EVERYTHING).args(options).env("RUSTDOCFLAGS", "--deny=warnings")
-    }
+    Ok(match suite {
+        Work::Clippy => cargo.arg("clippy").args(EVERYTHING).args([
+            "--all-targets",
+            "--keep-going",
+            "--",
+            "--deny=warnings",
+        ]),
+        Work::Fuzz => crate::fuzz::on_targets(cargo)?.args(["check", "--keep-going"]),
+        _ => {
+            // Naming the examples turns on the features of the development dependencies, as for clippy.
+            let options = ["--no-deps", "--lib", "--examples", "--keep-going"];
+            cargo.arg("doc").args(EVERYTHING).args(options).env("RUSTDOCFLAGS", "--deny=warnings")
+        }
+    })
 }
 
 fn timed(name: &str, work: impl FnOnce(&mut Tally) -> Verdict) -> Row {
@@ -162,7 +171,7 @@ fn run_suite(suite: &Work, stage: Option<&Stage>, tally: &mut Tally) -> Result<(
         Work::Program(name) => return run_tests(&["--test", name, "--", "--include-ignored"], stage, tally),
         Work::Podman => return run_tests(&["--test", "docker", "--", "--include-ignored"], stage, tally),
         Work::Format => child::run(cargo().args(["fmt", "--all", "--check"])),
-        Work::Clippy | Work::Rustdoc => child::run(lint(suite, &mut cargo())),
+        Work::Clippy | Work::Rustdoc | Work::Fuzz => child::run(lint(suite, &mut cargo())?),
         Work::Python => lint_python(),
         Work::Packaging => crate::package::lint(),
         Work::Demo => {
