@@ -98,7 +98,8 @@ impl Reader<'_> {
         for item in self.written_items(kind, node)? {
             if kind == Kind::Arguments {
                 // An argument may be empty, and its `${…}` may be meant for a shell in the sandbox.
-                items.push(expand(without_curly_quotes(&item), IfUnset::Keep, |name| self.variable(name))?);
+                let item = expand(&item, IfUnset::Keep, |name| self.variable(name))?;
+                items.push(without_curly_quotes(&item).to_owned());
                 continue;
             }
             let item = self.expanded(&item, IfUnset::Fail)?;

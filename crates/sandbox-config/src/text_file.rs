@@ -121,10 +121,12 @@ pub(crate) fn line_at(text: &str, offset: usize) -> usize {
     text.get(..offset).unwrap_or(text).matches('\n').count() + 1
 }
 
-/// `text` without the curly quotes that a word processor put in place of straight ones.
-pub(crate) fn without_curly_quotes(text: &str) -> &str {
-    [['“', '”', '„'], ['‘', '’', '‚']]
-        .into_iter()
-        .find_map(|quotes| text.strip_prefix(quotes)?.strip_suffix(quotes))
-        .unwrap_or(text)
+/// `text` without the curly quotes that a word processor put in place of straight ones. Every
+/// pair goes, so that a child process that reads the result again gets the same.
+pub(crate) fn without_curly_quotes(mut text: &str) -> &str {
+    const QUOTES: [[char; 3]; 2] = [['“', '”', '„'], ['‘', '’', '‚']];
+    while let Some(inner) = QUOTES.into_iter().find_map(|pair| text.strip_prefix(pair)?.strip_suffix(pair)) {
+        text = inner;
+    }
+    text
 }

@@ -233,6 +233,16 @@ fn a_named_file_replaces_the_homes_and_must_exist() {
 }
 
 #[test]
+fn a_child_process_finds_no_further_curly_quotes_to_take_off() {
+    let arguments = "TERMINAL_DOCKER_EXTRA_ARGS";
+    let parent = Scratch::new().with(arguments, "--label ‘‘‘a’’’ --label ${B}").with("B", "“b”");
+    let child = Scratch::new().with(arguments, &parent.load().to_variables()[arguments]);
+    for scratch in [parent, child] {
+        assert_eq!(scratch.get("docker_extra_args"), r#"["--label","a","--label","b"]"#);
+    }
+}
+
+#[test]
 fn a_child_process_gets_the_same_values_from_variables() {
     let variables = with_every_variable().load().to_variables();
     assert_eq!(variables["TERMINAL_ENV"], "modal");
