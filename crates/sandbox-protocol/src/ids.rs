@@ -52,6 +52,14 @@ fn range_in(table: &str, names: [&str; 2]) -> Option<Range> {
     })
 }
 
+/// The home that a `passwd` table gives `user`: a name or a number, perhaps with a group after a colon.
+#[must_use]
+pub fn home_in(passwd: &[u8], user: &str) -> Option<String> {
+    let (name, table) = (user.split(':').next()?, String::from_utf8_lossy(passwd));
+    let mut rows = table.lines().map(|line| line.split(':').collect::<Vec<_>>());
+    Some(rows.find(|row| row.len() > 5 && (row[0] == name || row[2] == name))?[5].to_owned())
+}
+
 /// Whether the sandbox's own home may be mounted on `path` too, which an image names as its user's. System
 /// accounts have homes such as `/` and `/bin`, which hold more than one user's files.
 #[must_use]

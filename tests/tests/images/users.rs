@@ -151,3 +151,14 @@ fn the_images_home_and_workspace_are_there_and_its_users_home_persists() {
         ok(&case, &["rm", "--purge"]);
     }
 }
+
+#[test]
+#[ignore = "needs bubblewrap, uidmap and root"]
+fn a_link_in_place_of_passwd_does_not_lead_to_the_hosts_files() {
+    let case = Case::new("").of_ordinary_user().with_subordinate_ids();
+    let hosts = case.home.write("passwd", "ann:x:1000:100::/srv/named-by-the-host:/bin/sh\n");
+    let mut layout = Layout::busybox(&case.home, "image").layer(&tar(&["srv/named-by-the-host/file x"]), "");
+    layout = layout.layer(&tar(&[&format!("etc/passwd -> {}", hosts.display())]), "");
+    layout.config = json!({"User": "1000"});
+    assert_eq!(ok(&case, &["exec", "--image", &layout.write(&[OURS]), "ls /root"]).stdout, "");
+}

@@ -20,13 +20,6 @@ pub(crate) fn is_root(user: &str) -> bool {
     matches!(user.split(':').next(), None | Some("" | "0" | "root"))
 }
 
-/// The home that a `passwd` table gives `user`.
-pub(crate) fn home_in(passwd: &[u8], user: &str) -> Option<String> {
-    let (name, table) = (user.split(':').next()?, String::from_utf8_lossy(passwd));
-    let mut rows = table.lines().map(|line| line.split(':').collect::<Vec<_>>());
-    Some(rows.find(|row| row.len() > 5 && (row[0] == name || row[2] == name))?[5].to_owned())
-}
-
 /// The options that give a tmpfs to `user`. Older runtimes ignore the mode and copy that of the
 /// directory underneath, which [`prepare`] sees to.
 pub(crate) fn tmpfs_options(user: &str, podman: bool) -> String {

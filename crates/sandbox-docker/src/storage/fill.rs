@@ -100,7 +100,7 @@ impl Fill<'_> {
             }
             let options = Some(UploadToContainerOptions {
                 path: MOUNT_POINT.to_owned(),
-                // Podman's default gives every file to the container's user.
+                // Podman's default would give every file to the container's user.
                 copy_uidgid: Some("false".to_owned()),
                 ..Default::default()
             });

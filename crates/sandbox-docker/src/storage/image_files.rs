@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use sandbox_core::Result;
 use sandbox_core::backend::mounts::{HOME, WORKSPACE, normalize};
-use sandbox_protocol::ids::can_be_home;
+use sandbox_protocol::ids::{can_be_home, home_in};
 use serde::{Deserialize, Serialize};
 
 use crate::container::image::Image;
@@ -76,7 +76,7 @@ impl ImageFiles {
         let engine = &plan.scope.engine;
         let mut home = image.env.iter().rev().find_map(|one| one.strip_prefix("HOME=")).map(str::to_owned);
         if home.is_none() && !user::is_root(user) {
-            home = user::home_in(&archive::read(engine, &id, "/etc/passwd").await?.unwrap_or_default(), user);
+            home = home_in(&archive::read(engine, &id, "/etc/passwd").await?.unwrap_or_default(), user);
         }
         let home = home.map(|home| normalize(&home)).filter(|home| can_be_home(home.as_ref()));
         let mut found = Self::default();

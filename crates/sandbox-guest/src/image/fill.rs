@@ -9,13 +9,13 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::mount::MountFlags;
 use rustix::process::WaitOptions;
-use sandbox_protocol::files;
 use sandbox_protocol::wire::{FileTask, IMAGE_FILES};
+use sandbox_protocol::{files, ids};
 
 use super::attributes::Attributes;
 use super::directory;
 use crate::exec::fork;
-use crate::session::user::Account;
+use crate::session::user::MAX_TABLE;
 
 /// More than this is not copied into memory at each start.
 const MAX_COPIED: u64 = 1 << 20;
@@ -78,9 +78,13 @@ impl Own<'_> {
         if self.target != Path::new("/root") {
             return None;
         }
-        let listed = || Some(PathBuf::from(Account::read_under(self.root, self.user?.to_str()?)?.home));
+        let listed = || {
+            let (user, passwd) = (self.user?.to_str()?, self.in_root("/etc".as_ref())?.join("passwd"));
+            passwd.symlink_metadata().ok().filter(|found| found.is_file() && found.len() < MAX_TABLE)?;
+            ids::home_in(&fs::read(passwd).ok()?, user).map(PathBuf::from)
+        };
         let home = self.home.map(Path::to_owned).or_else(listed)?;
-        self.in_root(&home).filter(|_| sandbox_protocol::ids::can_be_home(&home))
+        self.in_root(&home).filter(|_| ids::can_be_home(&home))
     }
 
     /// A directory of the image with no link on the way. The sandbox may have changed its root, and the

@@ -10,7 +10,7 @@ use sandbox_protocol::wire::{Failure, FailureKind};
 
 use super::variables;
 
-const MAX_TABLE: u64 = 16 << 20;
+pub const MAX_TABLE: u64 = 16 << 20;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Account {
@@ -48,18 +48,13 @@ impl Account {
 
     /// `user` is a name or a number, perhaps with a group after a colon.
     fn read(user: &str) -> Option<Self> {
-        Self::read_under("/".as_ref(), user)
-    }
-
-    pub fn read_under(root: &std::path::Path, user: &str) -> Option<Self> {
         // A command may have put a FIFO or an endless device there.
         let read = |path| {
-            let path = &root.join(path);
             let is_plain = fs::metadata(path).is_ok_and(|found| found.is_file() && found.len() < MAX_TABLE);
             String::from_utf8_lossy(&is_plain.then(|| fs::read(path).ok()).flatten().unwrap_or_default())
                 .into_owned()
         };
-        find(user, &read("etc/passwd"), &read("etc/group"))
+        find(user, &read("/etc/passwd"), &read("/etc/group"))
     }
 
     fn is_own(&self) -> bool {
