@@ -16,7 +16,8 @@ const NOT_MOUNTED: &str = "bind-paths,hostfs,cwd";
 /// What package managers need of root, as on Docker.
 const ROOTS_CAPABILITIES: &str = "CHOWN,DAC_OVERRIDE,FOWNER,SETUID,SETGID";
 
-pub(crate) fn add(program: &mut Command, launch: &Launch<'_>, image: &Image) -> Result<()> {
+/// Starts an `exec` that sees nothing of the host's. Its `/tmp` is `tmp` in `work`, and else would be 64 MB of memory.
+pub(crate) fn jail(program: &mut Command, has_network: bool, work: PathBuf) -> Result<()> {
     program.args(JAIL.split_whitespace());
     if rustix::process::getuid().is_root() {
         program.args(["--add-caps", ROOTS_CAPABILITIES, "--no-mount", &format!("{NOT_MOUNTED},sys")]);
@@ -28,19 +29,23 @@ pub(crate) fn add(program: &mut Command, launch: &Launch<'_>, image: &Image) -> 
     } else {
         program.args(["--no-mount", NOT_MOUNTED]);
     }
-    if !launch.spec.network {
+    if !has_network {
         program.args(["--net", "--network", "none"]);
     }
+    program.arg("--workdir").arg(made(work)?);
+    Ok(())
+}
+
+pub(crate) fn add(program: &mut Command, launch: &Launch<'_>, image: &Image) -> Result<()> {
+    jail(program, launch.spec.network, launch.scratch.join("work"))?;
     // An overlay means nothing over another image, so each image has its own.
     program.arg("--overlay").arg(plain(&made(launch.layer.join(&image.key))?)?);
-    // Without this, /tmp and /var/tmp share 64 MB of memory.
-    program.arg("--workdir").arg(made(launch.scratch.join("work"))?);
     let hosts = launch.scratch.join("hosts");
     if fs::copy("/etc/hosts", &hosts).is_ok() {
         bind(program, &hosts, Path::new("/etc/hosts"), false)?;
     }
     for (index, mount) in launch.mounts.iter().enumerate() {
-        let source = mount.source.clone().map_or_else(|| made(launch.scratch.join(index.to_string())), Ok)?;
+        let source = source(launch, index)?;
         if mount.target == Path::new("/root") {
             // Only this flag sets HOME.
             program.arg("--home").arg(format!("{}:/root", plain(&source)?));
@@ -54,6 +59,11 @@ pub(crate) fn add(program: &mut Command, launch: &Launch<'_>, image: &Image) -> 
     }
     program.arg(&image.root).args(&launch.argv);
     Ok(())
+}
+
+/// The host's side of the mount at `index`. One that is to go with the sandbox gets a scratch directory.
+pub(crate) fn source(launch: &Launch<'_>, index: usize) -> Result<PathBuf> {
+    launch.mounts[index].source.clone().map_or_else(|| made(launch.scratch.join(index.to_string())), Ok)
 }
 
 fn made(directory: PathBuf) -> Result<PathBuf> {

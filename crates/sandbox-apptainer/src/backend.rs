@@ -1,13 +1,14 @@
 //! The back end's entry points.
 
+use std::ffi::OsStr;
 use std::process::Command;
 
 use async_trait::async_trait;
 use sandbox_core::host::{Launch, Launcher};
 use sandbox_core::{Check, Error, ErrorKind, Feature, Hint, NextStep, Notices, Result, Spec, Variables};
 
-use crate::arguments;
 use crate::image::Image;
+use crate::{arguments, fill};
 
 /// Sandboxes that are Apptainer or Singularity containers.
 #[derive(Debug, Clone)]
@@ -38,6 +39,11 @@ impl ApptainerBackend {
     }
 }
 
+/// Other variables, such as `APPTAINER_BIND` and `APPTAINERENV_*`, would open a container up.
+fn is_for_exec(name: &OsStr) -> bool {
+    ["PATH", "HOME", "LD_LIBRARY_PATH"].map(OsStr::new).contains(&name)
+}
+
 #[async_trait]
 impl Launcher for ApptainerBackend {
     const NAME: &'static str = "singularity";
@@ -50,18 +56,23 @@ impl Launcher for ApptainerBackend {
         Feature::HostUser,
     ];
     const ISOLATED: bool = true;
+    const FILLS: bool = true;
 
     async fn prepare(&self, spec: &Spec, notices: &Notices) -> Result<()> {
-        let mut program = self.program()?;
-        program.env_clear().envs(self.variables.iter());
-        Image::of(spec)?.obtain(program, notices).await
+        let (mut program, image) = (self.program()?, Image::of(spec)?);
+        program.env_clear();
+        // A fetch needs the user's credentials and proxies.
+        program.envs(self.variables.iter().filter(|(name, _)| !image.stays_packed() || is_for_exec(name)));
+        image.obtain(program, notices).await
+    }
+
+    async fn prepare_mounts(&self, launch: &Launch<'_>, notices: &Notices) -> Result<()> {
+        fill::own_directories(launch, &Image::of(launch.spec)?, notices).await
     }
 
     fn command(&self, launch: &Launch<'_>) -> Result<Command> {
         let mut program = self.program()?;
-        // Others, such as APPTAINER_BIND and APPTAINERENV_*, would open the sandbox up.
-        let is_needed = |name: &str| ["PATH", "HOME", "LD_LIBRARY_PATH"].contains(&name);
-        program.envs(self.variables.iter().filter(|(name, _)| is_needed(&name.to_string_lossy())));
+        program.envs(self.variables.iter().filter(|(name, _)| is_for_exec(name)));
         arguments::add(&mut program, launch, &Image::of(launch.spec)?)?;
         Ok(program)
     }

@@ -1,7 +1,8 @@
 //! The image cache, in `<sandbox_dir>/singularity/.images/v1`.
 //!
 //! Images are kept unpacked, because an ordinary user often may not mount a SIF file, and could
-//! not change the files in it that are root's. Root uses a SIF file as it is.
+//! not change the files in it that are root's. Root uses a SIF file as it is, since unpacking one takes every
+//! capability, and the cache then holds only its `/root` and `/workspace`.
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
@@ -14,11 +15,12 @@ use sandbox_core::host::Launcher;
 use sandbox_core::{Error, ErrorKind, Notices, Process, Progress, Result, Setting, Spec, printable};
 use sha2::{Digest, Sha256};
 
-use crate::ApptainerBackend;
+use crate::{ApptainerBackend, arguments};
 
 const BUILD_TIMEOUT: Duration = Duration::from_hours(2);
 /// Apptainer's names for images that are on this machine already.
 const LOCAL_SCHEMES: [&str; 4] = ["docker-archive:", "docker-daemon:", "oci-archive:", "oci:"];
+const COPY_OUT: &str = "for one in /root /workspace; do [ ! -d $one ] || cp -a $one /tmp || exit; done";
 const HINT: &str = "set `singularity_image` to an address such as `docker://python:3`, a SIF file, or a directory \
                     that `apptainer build --sandbox` made";
 
@@ -30,6 +32,8 @@ pub(crate) struct Image {
     pub(crate) key: String,
     /// What Apptainer is to run. In the cache, it may not exist yet.
     pub(crate) root: PathBuf,
+    /// Where the host finds the image's `root` and `workspace` directories. It may not exist yet either.
+    pub(crate) files: PathBuf,
 }
 
 impl Image {
@@ -42,7 +46,9 @@ impl Image {
         let named = |source: String, stamp: &str, root: Option<PathBuf>| {
             let key = format!("{:.24x}", Sha256::digest(format!("{source}\0{stamp}")));
             let root = root.unwrap_or_else(|| cache.join(&key));
-            Self { source, key, root: std::path::absolute(&root).unwrap_or(root) }
+            let files = if root.is_file() { cache.join(format!("{key}-files")) } else { root.clone() };
+            let [root, files] = [root, files].map(|path| std::path::absolute(&path).unwrap_or(path));
+            Self { source, key, root, files }
         };
         if source.contains("://") || LOCAL_SCHEMES.iter().any(|scheme| source.starts_with(scheme)) {
             return Ok(named(source, "", None));
@@ -65,9 +71,14 @@ impl Image {
         }
     }
 
+    /// Whether only [`Image::files`] goes into the cache, by a command that runs in the image.
+    pub(crate) fn stays_packed(&self) -> bool {
+        self.files != self.root
+    }
+
     /// Unpacks it into the cache unless it is there. Of several processes, only one does.
     pub(crate) async fn obtain(&self, program: Command, notices: &Notices) -> Result<()> {
-        if self.root.exists() {
+        if self.files.exists() {
             return Ok(());
         }
         let progress = Progress::new(format!("fetching {}", printable(&self.source)), 0, None);
@@ -78,20 +89,23 @@ impl Image {
     }
 
     async fn build(&self, mut program: Command) -> Result<()> {
-        let cannot_write = |cause| cannot_write(&self.root, &cause);
+        let cannot_write = |cause| cannot_write(&self.files, &cause);
         // The holder may be building too.
-        let _lock = FileLock::acquire(&self.root.with_extension("lock"), BUILD_TIMEOUT * 2).await?;
-        if self.root.exists() {
+        let _lock = FileLock::acquire(&self.files.with_extension("lock"), BUILD_TIMEOUT * 2).await?;
+        if self.files.exists() {
             return Ok(());
         }
         // The image gets its name only once it is whole. What a killed build left goes first.
-        let work = self.root.with_extension("part");
+        let work = self.files.with_extension("part");
         erase(&work).await?;
         fs::create_dir(&work).map_err(cannot_write)?;
-        program
-            .args(["--quiet", "--nocolor", "build", "--sandbox", "--"])
-            .arg(work.join("root"))
-            .arg(&self.source);
+        let made = work.join("tmp");
+        if self.stays_packed() {
+            arguments::jail(&mut program, false, work.clone())?;
+            program.arg("--no-home").arg(&self.root).args(["/bin/sh", "-c", COPY_OUT]);
+        } else {
+            program.args(["--quiet", "--nocolor", "build", "--sandbox", "--"]).arg(&made).arg(&self.source);
+        }
         let unpack = async {
             let finished = Process::on_host(&mut program.into())?.finish(&[], BUILD_TIMEOUT).await?;
             if finished.exit_code != 0 {
@@ -99,7 +113,7 @@ impl Image {
                     format!("cannot fetch the image {}: {}", printable(&self.source), finished.stderr_tail());
                 return Err(Error::new(ErrorKind::Image, message).with_hint(HINT));
             }
-            fs::rename(work.join("root"), &self.root).map_err(cannot_write)
+            fs::rename(&made, &self.files).map_err(cannot_write)
         };
         let built = unpack.await;
         built.and(erase(&work).await)

@@ -18,6 +18,7 @@
 
 mod arguments;
 mod backend;
+mod fill;
 mod image;
 
 pub use backend::ApptainerBackend;

@@ -147,7 +147,7 @@ mod tests {
     fn verdicts(change: fn(&mut Spec)) -> [Option<bool>; 3] {
         let mut spec = Spec::new(Identity::new("/h", "default", "t"));
         spec.env.insert("A".into(), "1".into());
-        let pod = Pod::new(manifest::pod(&spec, &spec.identity, "debian", "run"));
+        let pod = Pod::new(manifest::pod(&spec, &spec.identity, "debian", "run", None));
         change(&mut spec);
         let drift = Drift::between(&settings::stored_in(&pod).unwrap(), &pod, &spec);
         [OnDrift::Error, OnDrift::Reuse, OnDrift::Recreate]

@@ -6,13 +6,24 @@ use sandbox_core::{DriverChoice, Error, ErrorKind, Result, Spawn};
 use crate::exec::ExecTarget;
 use crate::namespace::Namespace;
 use crate::pod::{INIT_CONTAINER, Pod};
-use crate::{network, programs};
+use crate::{home, network, programs};
 
-pub(crate) async fn install(namespace: &Namespace, pod: &Pod) -> Result<()> {
+pub(crate) enum Installed {
+    Released,
+    /// The pod was left waiting, since it should have this mount for its user's home, or none.
+    NeedsHome(Option<String>),
+}
+
+pub(crate) async fn install(namespace: &Namespace, pod: &Pod) -> Result<Installed> {
     let (spec, target) =
         (&namespace.spec, ExecTarget { container: INIT_CONTAINER.to_owned(), ..namespace.target(pod) });
     let probed = target.read("inspect the pod", &Spawn::script(programs::PROBE, &[]), &[]).await?;
-    let (architecture, service) = probed.split_once('\n').unwrap_or_default();
+    let mut lines = probed.splitn(3, '\n');
+    let [architecture, service, home] = [(); 3].map(|()| lines.next().unwrap_or_default());
+    let home = home::to_mount(spec, home);
+    if home.as_deref() != home::mounted_in(pod) {
+        return Ok(Installed::NeedsHome(home));
+    }
 
     // Install the guest for the plain driver too: it reaps zombies, and checks that the network is off.
     let mut choice = spec.clone();
@@ -44,5 +55,5 @@ pub(crate) async fn install(namespace: &Namespace, pod: &Pod) -> Result<()> {
     // state shows whether it worked.
     let released = target.run(&programs::release(variables.len(), main), variables.as_bytes()).await;
     tracing::debug!(status = ?released.map(|finished| finished.exit_code), "released the pod");
-    Ok(())
+    Ok(Installed::Released)
 }

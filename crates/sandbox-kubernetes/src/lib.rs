@@ -20,6 +20,7 @@ mod drift;
 mod environment;
 mod exec;
 mod failure;
+mod home;
 mod install;
 mod labels;
 mod limits;

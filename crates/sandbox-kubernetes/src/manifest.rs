@@ -14,22 +14,26 @@ use crate::pod::{INIT_CONTAINER, container_name};
 use crate::{labels, limits, programs, settings};
 
 pub(crate) const HOME: &str = "/root";
+pub(crate) const HOME_SUB_PATH: &str = "home";
 const STOP_GRACE_SECONDS: i64 = 10;
 /// The group that lets an image's own user write a new volume: `nogroup` or `nobody`.
 const VOLUME_GROUP: i64 = 65534;
 /// Package managers need these, to unpack files and to drop to a user of their own.
 const CAPABILITIES: [&str; 5] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID"];
 
-/// The pod of `identity`, which for a private sandbox is not the identity in `spec`.
-pub(crate) fn pod(spec: &Spec, identity: &Identity, image: &str, run: &str) -> Box<Pod> {
+/// The pod of `identity`, which for a private sandbox is not the identity in `spec`. `home` shows the same
+/// files as `/root`.
+pub(crate) fn pod(spec: &Spec, identity: &Identity, image: &str, run: &str, home: Option<&str>) -> Box<Pod> {
     let claim = spec.keeps_files().then(|| labels::name(&spec.identity));
     let claim = claim.as_deref();
     let mut volumes = vec![memory_volume("guest", "64Mi".to_owned())];
+    let home_at = |path| VolumeMount { sub_path: Some(HOME_SUB_PATH.to_owned()), ..mount("files", path) };
     let mut mounts = vec![
         VolumeMount { read_only: Some(true), ..mount("guest", programs::DIRECTORY) },
-        VolumeMount { sub_path: Some("home".to_owned()), ..mount("files", HOME) },
+        home_at(HOME),
         VolumeMount { sub_path: Some("workspace".to_owned()), ..mount("files", "/workspace") },
     ];
+    mounts.extend(home.map(home_at));
     if let Some(bytes) = spec.limits.shm_bytes {
         volumes.push(memory_volume("shm", bytes.to_string()));
         mounts.push(mount("shm", "/dev/shm"));

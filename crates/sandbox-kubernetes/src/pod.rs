@@ -64,7 +64,7 @@ impl Pod {
     }
 
     /// The sandbox's own container, among any that the cluster has added.
-    fn container(&self) -> Option<&Container> {
+    pub(crate) fn container(&self) -> Option<&Container> {
         let name = self.container_name();
         self.spec.as_ref()?.containers.iter().find(|container| container.name == name)
     }

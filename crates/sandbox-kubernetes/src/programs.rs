@@ -18,18 +18,20 @@ pub(crate) const WITH_GUEST: &str = "guest";
 pub(crate) const WITHOUT_GUEST: &str = "shell";
 /// The init container's status when no client came, as when the one that made the pod was killed.
 pub(crate) const ABANDONED: i32 = 75;
+/// Its status when the image's files could not be copied to the volume.
+pub(crate) const NOT_COPIED: i32 = 73;
 
 /// Where the init container sees the volume that holds `/root` and `/workspace`.
 pub(crate) const FILES: &str = "/.sandbox-files";
 
-/// First gives the home, and the directory `$2`, if the volume lacks them, the image's files, which its mount will hide.
+/// First gives the home, and the directory `$3`, if the volume lacks them, the image's files, which its mount will hide.
 const WAIT_FOR_INSTALL: &str = r#"trap 'exit 143' TERM
-for name in home $2; do
+for name in home $3; do
   to=/.sandbox-files/$name from=/$name
   [ $name = home ] && from=${HOME:-/root}
   [ ! -e $to ] && [ "$from" != / ] && [ "$(ls -A "$from" 2>/dev/null)" ] || continue
   part=$to.$HOSTNAME
-  rm -rf "$part" && cp -a "$from/." "$part" && chmod 777 "$part" && { [ -e $to ] || mv "$part" $to; } || exit
+  rm -rf "$part" && cp -a "$from/." "$part" && chmod 777 "$part" && { [ -e $to ] || mv "$part" $to; } || exit "$2"
   rm -rf "$part"
 done
 sleep 60 & timer=$!
@@ -53,8 +55,13 @@ exit 0"#;
 /// Renews the lease of a pod with no guest, for each line of its input.
 pub(crate) const RENEW: &str = "while read -r line; do kill -s USR1 1; done";
 
-/// Prints the machine's architecture, and the address of the cluster's API service.
-pub(crate) const PROBE: &str = r#"uname -m && echo "$KUBERNETES_SERVICE_HOST $KUBERNETES_SERVICE_PORT""#;
+/// Prints the machine's architecture, the address of the cluster's API service, and the user's home. It leaves that out
+/// if the volume has a home with none of its files, which was never a copy of it and would hide them.
+pub(crate) const PROBE: &str = r#"uname -m && echo "$KUBERNETES_SERVICE_HOST $KUBERNETES_SERVICE_PORT" || exit
+kept=/.sandbox-files/home
+[ -d "$HOME" ] && cd "$HOME" || exit 0
+if [ ! -e $kept ] || [ -z "$(ls -A)" ]; then printf %s "$HOME"; exit; fi
+for name in * .[!.]*; do [ ! -e "$kept/$name" ] || { printf %s "$HOME"; exit; }; done"#;
 
 /// Stores its input, of `$2` bytes, as `$1`. Two clients may do so at once.
 const STORE: &str = r#"cd /.sandbox && part=part.$$ && cat >$part && [ "$(wc -c <$part)" -eq "$2" ] &&
@@ -66,8 +73,8 @@ command -v "$1" >/dev/null || { echo "$1: not found" >&2; exit 127; }
 echo $$; exec "$@""#;
 
 pub(crate) fn init(fills_workspace: bool) -> Vec<String> {
-    Spawn::script(WAIT_FOR_INSTALL, &[&ABANDONED.to_string(), if fills_workspace { "workspace" } else { "" }])
-        .argv
+    let also_filled = if fills_workspace { "workspace" } else { "" };
+    Spawn::script(WAIT_FOR_INSTALL, &[&ABANDONED.to_string(), &NOT_COPIED.to_string(), also_filled]).argv
 }
 
 pub(crate) fn main(lease: Option<Duration>) -> Vec<String> {

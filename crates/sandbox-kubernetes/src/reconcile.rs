@@ -13,12 +13,13 @@ use tokio::time::Instant;
 
 use crate::drift::Drift;
 use crate::environment::review_and_delete;
+use crate::install::Installed;
 use crate::namespace::Namespace;
 use crate::object::{Object, text};
 use crate::pod::{Phase, Pod, STATUS_LAG};
 use crate::settings::image_of;
 use crate::trial::try_new_settings;
-use crate::{claim, install, labels, manifest, reaper, settings, startup};
+use crate::{claim, home, install, labels, manifest, reaper, settings, startup};
 
 /// How long to wait for a pod's creator to install the guest before doing it ourselves.
 const CREATOR_GRACE: Duration = Duration::from_secs(10);
@@ -48,6 +49,9 @@ pub(crate) struct Reconciler<'a> {
     awaited: Option<(Pod, Instant)>,
     /// The uid of the pod in which this loop has installed the guest.
     released: Option<String>,
+    /// Whether a pod has shown where its user's home is, which is then `home`.
+    knows_home: bool,
+    home: Option<String>,
 }
 
 impl<'a> Reconciler<'a> {
@@ -64,6 +68,8 @@ impl<'a> Reconciler<'a> {
             new_claim: None,
             awaited: None,
             released: None,
+            knows_home: false,
+            home: None,
         }
     }
 
@@ -185,8 +191,9 @@ impl<'a> Reconciler<'a> {
         let image = spec.image.named().or(earlier_image.as_ref()).unwrap_or(spec.image.get());
         let run = self.made.insert(format!("{:012x}", fastrand::u64(..1 << 48)));
         self.awaited = None;
+        let home = if self.knows_home { self.home.clone() } else { home::remembered(spec, image) };
         // Whoever won, the next round finds the pod.
-        namespace.api.create(&*manifest::pod(spec, self.identity, image, run)).await?;
+        namespace.api.create(&*manifest::pod(spec, self.identity, image, run, home.as_deref())).await?;
         reaper::sweep_once(namespace, self.identity).await;
         Ok(())
     }
@@ -207,7 +214,12 @@ impl<'a> Reconciler<'a> {
             && (is_mine || (waited > CREATOR_GRACE && namespace.spec.network && matches().await?))
         {
             match install::install(namespace, &pod).await {
-                Ok(()) => self.released = Some(pod.uid().to_owned()),
+                Ok(Installed::Released) => self.released = Some(pod.uid().to_owned()),
+                Ok(Installed::NeedsHome(home)) => {
+                    home::remember(&namespace.spec, &image_of(&pod).unwrap_or_default(), home.as_deref());
+                    (self.knows_home, self.home) = (true, home);
+                    return namespace.delete_and_wait(&pod).await;
+                }
                 // Another client may have finished first, which kills this one's process in the init
                 // container. With the network off there is no other.
                 Err(error) => {

@@ -82,6 +82,12 @@ pub(crate) fn startup_exit(pod: &Pod) -> Error {
         return Error::new(ErrorKind::Backend, format!("the pod ended as it started: {}", pod.end_reason()))
             .with_hint("see `kubectl get events`, and try again");
     }
+    if pod.exit_code() == Some(programs::NOT_COPIED) {
+        return Error::new(ErrorKind::Backend, "cannot copy the image's home or /workspace to the pod's volume")
+            .with_hint(
+                "give the volume room, and let the image's user write it: a `hostPath` ignores `fsGroup`, and needs mode 777",
+            );
+    }
     cannot_start(&pod.end_reason())
 }
 

@@ -74,7 +74,7 @@ mod tests {
         for (index, (change, expected)) in cases.into_iter().enumerate() {
             let mut spec = Spec::new(Identity::new("/h", "default", "t"));
             spec.persistent = false;
-            let old = Pod::new(manifest::pod(&spec, &spec.identity, "debian", "run"));
+            let old = Pod::new(manifest::pod(&spec, &spec.identity, "debian", "run", None));
             change(&mut spec);
             assert_eq!(trial_spec(&spec, &old).map(|trial| trial.sharing), expected, "case {index}");
         }

@@ -18,6 +18,12 @@ printf '[{"Config":"config.json","RepoTags":["%s"],"Layers":["layer.tar"]}]' "$0
 tar -chf - manifest.json config.json layer.tar | ctr -a ../containerd.sock -n k8s.io images import -
 cd ..; rm -r image"#;
 
+/// Writes `$1`: the archive `$0`, and a user with a home.
+const ADD_A_HOME: &str = r#"set -e
+mkdir -p added/etc added/home/agent/bin; cp "$0" "$1"
+echo agent:x:1000:1000::/home/agent:/bin/sh >added/etc/passwd; echo tool >added/home/agent/bin/tool
+tar -rf "$1" -C added --owner=1000 ./etc/passwd ./home/agent"#;
+
 /// A cluster with no registry, no DNS, no storage class and no way out of the machine. It accepts
 /// network policies, and does not enforce them.
 ///
@@ -37,6 +43,8 @@ impl Cluster {
     pub const BUSYBOX: &str = "localhost/busybox:1";
     /// [`Cluster::BUSYBOX`], as the user `nobody`.
     pub const NON_ROOT: &str = "localhost/non-root:1";
+    /// [`Cluster::BUSYBOX`], as the user `agent`, whose home has `bin/tool`.
+    pub const WITH_A_HOME: &str = "localhost/with-a-home:1";
 
     /// Starts one, and waits until it can run pods.
     pub fn start() -> Result<Self> {
@@ -67,6 +75,10 @@ impl Cluster {
         cluster.import("localhost/pause:1", &busybox, r#""Cmd":["sleep","2147483647"]"#)?;
         cluster.import(Self::BUSYBOX, &busybox, r#""Cmd":["sh"]"#)?;
         cluster.import(Self::NON_ROOT, &busybox, r#""User":"nobody""#)?;
+        let with_a_home = cluster.state.join("with-a-home.tar");
+        let mut add = Command::new("sh");
+        add.args(["-c", ADD_A_HOME]).args([&busybox, &with_a_home]).current_dir(&cluster.state).read()?;
+        cluster.import(Self::WITH_A_HOME, &with_a_home, r#""User":"agent""#)?;
         cluster.import(Self::DEBIAN, &debian, r#""Cmd":["bash"]"#)?;
         // A new node is tainted until the controllers have seen that it is ready.
         let node = ["get", "node/node", "--output=jsonpath={.metadata.name}{.spec.taints}"];
@@ -78,6 +90,12 @@ impl Cluster {
     #[must_use]
     pub fn network_namespace(&self) -> PathBuf {
         format!("/proc/{}/ns/net", self.node).into()
+    }
+
+    /// Where this process finds the node's `path`.
+    #[must_use]
+    pub fn on_node(&self, path: &str) -> PathBuf {
+        format!("/proc/{}/root{path}", self.node).into()
     }
 
     /// The certificate of the API's authority.

@@ -3,9 +3,10 @@
 use std::fs;
 use std::net::TcpListener;
 
+use sandbox_rig::Image;
 use sandbox_tests::{Expect, Must, Run, wait_until};
 
-use crate::hosts::bed::{Bed, apptainer_sif};
+use crate::hosts::bed::{Bed, apptainer_image, apptainer_sif};
 
 const IMAGE: &str = "TERMINAL_SINGULARITY_IMAGE";
 
@@ -81,6 +82,41 @@ fn a_sif_file_is_an_image() {
     let bed = Bed::apptainer();
     let mut command = bed.sandbox(["exec", "test -e /bin/busybox && touch /etc/mine"]);
     command.env(IMAGE, apptainer_sif()).run().succeeds();
+}
+
+#[test]
+#[ignore = "needs Apptainer"]
+fn the_images_home_and_workspace_are_there_and_nothing_is_overwritten() {
+    let (mut bed, host) = (Bed::apptainer(), tempfile::tempdir().must());
+    let image = bed.work_dir().join("image");
+    let sif = image.with_extension("sif");
+    bed.command("cp").arg("-a").arg(apptainer_image(Image::BusyBox)).arg(&image).read().must();
+    for directory in ["root/bin", "workspace"] {
+        fs::create_dir_all(image.join(directory)).must();
+    }
+    for (path, text) in
+        [("root/bin/tool", "tool"), ("root/.profile", "export A=1"), ("workspace/a.c", "code")]
+    {
+        fs::write(image.join(path), text).must();
+    }
+    let show = "echo $A $(cat ~/bin/tool /workspace/a.c)";
+    bed.command("apptainer").arg("build").args([&sif, &image]).read().must();
+    for form in [&sif, &image] {
+        assert_eq!(
+            bed.sandbox(["exec", "--rm", show]).env(IMAGE, form).run().succeeds().stdout,
+            "1 toolcode\n"
+        );
+    }
+    bed.settings.push((IMAGE, image.display().to_string()));
+    assert_eq!(bed.exec(&format!("{show}; echo edited >/workspace/a.c")), "1 toolcode\n");
+    bed.sandbox(["reset"]).run().succeeds();
+    assert_eq!(bed.exec(show), "1 tooledited\n");
+
+    fs::write(host.path().join("secret"), "").must();
+    fs::remove_dir_all(image.join("workspace")).must();
+    std::os::unix::fs::symlink(host.path(), image.join("workspace")).must();
+    bed.sandbox(["--task", "linked", "exec", "true"]).run().must();
+    assert_eq!(fs::read_dir(bed.store().join("linked/workspace")).map_or(0, Iterator::count), 0);
 }
 
 #[test]

@@ -163,7 +163,7 @@ fn path_with(prefix: &Path) -> String {
 }
 
 /// A test image as a directory of Apptainer's.
-fn apptainer_image(image: Image<'_>) -> PathBuf {
+pub fn apptainer_image(image: Image<'_>) -> PathBuf {
     built(image, "apptainer", "--sandbox")
 }
 

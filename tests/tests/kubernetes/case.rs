@@ -91,6 +91,13 @@ impl Case {
             }}),
         );
     }
+
+    /// One that every user may write, as provisioners make them.
+    pub fn provide_open_volume(&self, spec: &Spec) {
+        let directory = self.cluster.on_node(&format!("/var/lib/volumes/{}", name_of(spec)));
+        Command::new("mkdir").args(["-p", "-m", "777"]).arg(directory).read().must();
+        self.provide_volume(spec);
+    }
 }
 
 pub fn name_of(spec: &Spec) -> String {

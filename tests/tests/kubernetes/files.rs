@@ -50,6 +50,29 @@ async fn an_images_own_user_gets_the_guest_and_can_write_the_workspace() {
     );
 }
 
+#[tokio::test]
+#[ignore = "needs the test cluster"]
+async fn the_home_of_an_images_user_is_what_persists_unless_the_claim_would_hide_it() {
+    let case = Case::new();
+    let mut spec = case.spec("t");
+    (spec.image, spec.persistent) = (Setting::Named(Cluster::WITH_A_HOME.into()), true);
+    case.provide_open_volume(&spec);
+    for (script, expected) in [
+        ("echo ~; echo more >>~/bin/tool", "/home/agent"),
+        ("cat ~/bin/tool; mv /root/bin /root/other", "tool\nmore"),
+        ("cat ~/bin/tool; ls /root", "tool\nother"),
+    ] {
+        let sandbox = case.open(&spec).await;
+        assert_eq!(said(&sandbox, script).await, expected);
+        sandbox.cleanup(true).await.must();
+    }
+
+    spec.identity = case.spec("on a volume of root's").identity;
+    case.provide_volume(&spec);
+    says(&case.refused(&spec).await, &["cannot copy the image's home", "let the image's user write it"]);
+    assert!(case.all("pods").is_empty());
+}
+
 #[test]
 #[ignore = "needs the test cluster"]
 fn credentials_and_skills_go_in_a_rotation_shows_and_a_changed_skill_comes_back_for_review() {

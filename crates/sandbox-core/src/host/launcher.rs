@@ -16,8 +16,8 @@ pub trait Launcher: Clone + Send + Sync + 'static {
     const NAME: &'static str;
     /// What it can honour.
     const FEATURES: &'static [Feature];
-    /// Whether the sandbox has a file system of its own, made of [`Launch::mounts`]. If not, the
-    /// user is told at each open that nothing is isolated.
+    /// Whether the sandbox has a file system of its own, made of [`Launch::mounts`]. If not, an
+    /// open gives a notice that nothing is isolated.
     const ISOLATED: bool;
     /// Whether it has [snapshots](crate::Snapshots). Say so only if all that a sandbox can change
     /// and keep lies in [`Launch::mounts`], or is saved by [`Launcher::save_layer`].
@@ -42,6 +42,11 @@ pub trait Launcher: Clone + Send + Sync + 'static {
 
     /// Finds or fetches what `command` needs. It comes before anything is made or replaced.
     async fn prepare(&self, _spec: &Spec, _notices: &Notices) -> Result<()> {
+        Ok(())
+    }
+
+    /// Readies the sources of [`Launch::mounts`]. It comes just before `command`.
+    async fn prepare_mounts(&self, _launch: &Launch<'_>, _notices: &Notices) -> Result<()> {
         Ok(())
     }
 

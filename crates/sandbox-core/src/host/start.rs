@@ -78,7 +78,9 @@ impl<L: Launcher> Task<L> {
         fill_guest_dir().map_err(|cause| cannot_write(&run.guest_dir(), &cause))?;
         self.restore(&record.settings.mounts, &run, false).await?;
         let cgroup = self.make_cgroup(&run, &record)?;
-        let command = self.launcher.command(&self.launch(&run, &record, cgroup.as_ref())?)?;
+        let launch = self.launch(&run, &record, cgroup.as_ref())?;
+        self.launcher.prepare_mounts(&launch, &self.notices).await?;
+        let command = self.launcher.command(&launch)?;
         let link = self.start_shim(&run, &record, &command, cgroup.as_ref(), alive).await?;
         Ok(Attachment { run, record, link: Some(link), ownership: None })
     }
