@@ -31,7 +31,7 @@ pub struct Cli {
 }
 
 /// [`Cli`] with only the subcommands that agents call all day. clap copies the global options into every
-/// subcommand that it has, which takes a tenth of such a call's time.
+/// subcommand that it has, and such a call is short enough for that to show.
 #[derive(Parser)]
 #[command(name = "sandbox", args_override_self = true)]
 struct Routine {

@@ -66,10 +66,19 @@ fn the_key_comes_from_the_process_or_the_home_and_doctor_says_what_is_amiss() {
     account.order("set", json!({"permissions": ["write:sandboxes", "write:images"]}));
     let report = account.sandbox(&["doctor"]).env_remove(key).run().succeeds().stdout;
     assert!(
-        ["lacks delete:sandboxes", "unencrypted", "300 s"].iter().all(|said| report.contains(said)),
+        ["lacks delete:sandboxes", "unencrypted", "300 s", "--try"].iter().all(|said| report.contains(said)),
         "{report}"
     );
     let refused = account.sandbox(&["doctor"]).env(key, "wrong").run().must();
     assert!(!refused.status.success() && refused.stdout.contains("answered 401"), "{refused}");
+    assert_eq!(account.all().len(), 0);
+}
+
+#[test]
+#[ignore = "needs root and bubblewrap"]
+fn doctor_tries_a_sandbox_when_asked_and_leaves_none() {
+    let account = Account::new();
+    let report = account.sandbox(&["doctor", "--try"]).run().succeeds().stdout;
+    assert!(report.contains("ran a command"), "{report}");
     assert_eq!(account.all().len(), 0);
 }

@@ -82,7 +82,10 @@ fn serves_a_user(mode: Mode, name: &str) {
     assert_hides(&refused, wrong);
 
     sandbox(&["rm", "--purge"]).run().succeeds();
+    assert!(sandbox(&["doctor"]).run().succeeds().stdout.contains("--try"));
     assert_eq!((bed.made().len(), bed.running()), (1, 0));
+    assert!(sandbox(&["doctor", "--try"]).run().succeeds().stdout.contains("ran a command"));
+    assert_eq!((bed.made().len(), bed.running()), (2, 0));
 }
 
 #[test]

@@ -120,15 +120,27 @@ fn the_homes_files_are_synced_and_changes_come_back_for_review() {
 
 #[test]
 #[ignore = "needs OpenSSH"]
-fn the_doctor_reports_each_need_and_changes_nothing() {
+fn the_doctor_reports_each_need_and_tries_a_sandbox_that_gets_no_files_and_goes() {
     let remote = Remote::new();
+    remote.home.write("skills/one/SKILL.md", "skill");
     let checks = remote.json("doctor");
     let checks = checks.as_array().unwrap();
     assert!(checks.iter().all(|check| check["result"] == "ok"), "{checks:?}");
     assert!(
-        ["login", "driver", "sharing"].iter().all(|name| checks.iter().any(|check| check["name"] == *name))
+        ["login", "driver", "sharing", "trial"]
+            .iter()
+            .all(|name| checks.iter().any(|check| check["name"] == *name))
     );
-    assert_eq!(fs::read_dir(remote.server.path("home")).must().count(), 0);
+    assert_eq!(remote.directories(), 0);
+    let left = fs::read_dir(remote.server.path("home")).must().map(|entry| entry.must().file_name());
+    assert_eq!(left.collect::<Vec<_>>(), [".local"]);
+
+    // The login works, and no sandbox can be made.
+    let state = remote.server.path("home/.local/state/sandbox");
+    fs::remove_dir_all(&state).must();
+    fs::write(state, "").must();
+    let report = remote.sandbox(&["doctor"]).run().exits(125).stdout;
+    assert!(report.lines().any(|line| line.starts_with("failed") && line.contains("trial")), "{report}");
 }
 
 #[test]

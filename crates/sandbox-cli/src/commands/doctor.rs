@@ -8,15 +8,18 @@ use crate::exit::Exit;
 use crate::human;
 use crate::table::Table;
 
-/// The back ends with no engine try a sandbox by themselves. `ssh` runs a script over its login, where a sandbox
-/// would leave files and credentials in the account. A hosted one would be billed.
-const TRIED_HERE: [&str; 2] = ["docker", "kubernetes"];
+/// Their own checks include a trial.
+const TRY_THEMSELVES: [&str; 3] = ["local", "native", "singularity"];
+const BILLED: [&str; 2] = ["daytona", "modal"];
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Check this image in place of the configured one
     #[arg(long)]
     image: Option<String>,
+    /// Try commands even where that pulls an image or is billed
+    #[arg(long = "try")]
+    always_tries: bool,
     /// Print a JSON array
     #[arg(long)]
     json: bool,
@@ -45,26 +48,39 @@ impl Args {
             Ok(target) => {
                 checks.push(Check::ok("backend", target.backend.name()));
                 checks.extend(target.backend.diagnose(&target.spec).await);
-                let bars_a_try = |check: &Check| {
-                    check.result == CheckResult::Failed
-                        || (check.name == "image" && check.result != CheckResult::Ok)
-                };
-                if TRIED_HERE.contains(&target.backend.name()) && !checks.iter().any(bars_a_try) {
-                    checks.push(
-                        try_commands(target.backend.as_ref(), &with_present_image(&target).await, "trial")
-                            .await,
-                    );
-                }
+                checks.extend(self.trial(&target, &checks).await);
             }
             Err(error) => checks.push(Check::failed("backend", &error)),
         }
         checks
     }
+
+    async fn trial(&self, target: &Target, so_far: &[Check]) -> Option<Check> {
+        let name = target.backend.name();
+        let lacks_image = so_far.iter().any(|check| check.name == "image" && check.result != CheckResult::Ok);
+        if so_far.iter().any(|check| check.result == CheckResult::Failed) {
+            return None;
+        }
+        let cost = match name {
+            _ if BILLED.contains(&name) => Some("a sandbox is billed"),
+            _ if lacks_image => Some("that may fetch the image"),
+            _ if TRY_THEMSELVES.contains(&name) => return None,
+            _ => None,
+        };
+        Some(match cost.filter(|_| !self.always_tries) {
+            Some(cost) => {
+                Check::warning("trial", format!("no command was tried, since {cost}"), "add `--try`")
+            }
+            None => try_commands(target.backend.as_ref(), &for_trial(target).await, "trial").await,
+        })
+    }
 }
 
-/// An image that is not named is that of the task's sandbox, as it is for the next command.
-async fn with_present_image(Target { backend, spec, .. }: &Target) -> Spec {
+async fn for_trial(Target { backend, spec, .. }: &Target) -> Spec {
     let mut spec = spec.clone();
+    // On ssh, credentials would stay in the account.
+    spec.file_sync = false;
+    // An image that is not named is that of the task's sandbox, as it is for the next command.
     let present = backend.status(&spec).await.ok().flatten().and_then(|status| status.summary.image);
     if let (Setting::Default(image), Some(present)) = (&mut spec.image, present) {
         *image = present;
