@@ -109,17 +109,18 @@ fn a_file_never_replaces_a_directory_that_holds_ignored_files() {
 #[test]
 #[ignore = "needs bubblewrap and git"]
 fn nothing_that_the_sandbox_wrote_runs_on_the_host_and_such_files_are_named() {
-    let case =
-        Case::new(&format!("{APP}; git config core.hooksPath tools; git config include.path ../shared.cfg"));
+    let case = Case::new(&format!(
+        "{APP}; git config core.hooksPath tools; git config include.path ../included.cfg"
+    ));
     let mark = case.home.work_dir().join("ran").display().to_string();
     case.exec(&format!(
         "mkdir -p tools .vscode .github/workflows; touch .envrc .vscode/tasks.json .github/workflows/ci.yml
         printf '#!/bin/sh\\ntouch {mark}\\n' | tee tools/{{run,reference-transaction,post-index-change}}; chmod +x tools/*
         echo '* filter=x diff=x' >.gitattributes
         for key in core.fsmonitor core.pager core.alternateRefsCommand filter.x.clean diff.x.textconv; do
-            git config -f shared.cfg $key tools/run
+            git config -f included.cfg $key tools/run
         done
-        git add .; git commit -qm traps; git config include.path ../shared.cfg"
+        git add .; git commit -qm traps; git config include.path ../included.cfg"
     ));
     let notice = case.ok(&["apply"]).stderr;
     for name in [".envrc", ".vscode/tasks.json", ".github/workflows/ci.yml", "tools/run", ".gitattributes"] {
