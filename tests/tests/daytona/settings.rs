@@ -80,5 +80,5 @@ fn doctor_tries_a_sandbox_when_asked_and_leaves_none() {
     let account = Account::new();
     let report = account.sandbox(&["doctor", "--try"]).run().succeeds().stdout;
     assert!(report.contains("ran a command"), "{report}");
-    assert_eq!(account.all().len(), 0);
+    assert_eq!(account.states(), ["deleted"]);
 }

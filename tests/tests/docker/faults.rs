@@ -1,7 +1,7 @@
 //! Faults around a container's life, through the real program.
 
 use std::fs;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sandbox_tests::{Expect, Image, Must, Run, wait_until};
 
@@ -106,7 +106,12 @@ fn a_private_container_whose_maker_was_killed_goes_at_the_next_open_or_reap() {
         assert_eq!(case.containers().len(), 2, "that of a living maker must stay");
         running.signal("KILL").must();
         running.finish().must();
-        subject.sandbox(next).run().succeeds();
+        // A command waits 5 s for the removal, and on a slower engine leaves it to the next.
+        wait_until("a call ends before its sweep's timeout", || {
+            let started = Instant::now();
+            subject.sandbox(next).run().succeeds();
+            started.elapsed() < Duration::from_secs(5) || case.containers().len() == 1
+        });
         assert_eq!(case.containers().len(), 1, "{next:?}");
     }
 }
