@@ -149,7 +149,7 @@ async fn check_image(scope: &Scope, container: Option<&Container>) -> Check {
         Ok(Some(_)) => Check::ok("image", format!("the engine has {name}")),
         Ok(None) => Check::warning(
             "image",
-            format!("the engine does not have {name}, so no command was tried, and the first must pull it"),
+            format!("the engine does not have {name}, so the first command must pull it"),
             "pull it now, or set `docker_image` to another",
         ),
         Err(error) => Check::failed("image", &error),
