@@ -78,3 +78,18 @@ fn changes_that_cannot_be_saved_keep_their_sandbox_from_being_removed() {
     case.ok(&["reset", "--force"]);
     case.exec("test ! -e huge -a -e src");
 }
+
+#[test]
+#[ignore = "needs bubblewrap and git"]
+fn a_stop_or_removal_that_names_no_project_points_to_that_of_the_directory() {
+    let case = Case::new(APP);
+    let said = |args: &[&str]| case.bare(args).run().succeeds().stderr;
+    assert!(!said(&["rm"]).contains("--project"));
+    case.exec("true");
+    for verb in ["stop", "rm"] {
+        assert!(said(&[verb]).contains(&format!("--project=. {verb}`")), "{}", said(&[verb]));
+        assert!(!said(&["--task", "other", verb]).contains("--project"));
+    }
+    case.ok(&["rm"]);
+    assert!(!said(&["rm"]).contains("--project"));
+}

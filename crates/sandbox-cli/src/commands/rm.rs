@@ -29,6 +29,9 @@ impl Args {
         });
         drop(guard);
         context.mention_what_is_left(&target, removed, self.purge).await;
+        if !removed {
+            context.mention_project_here(&target, "rm").await;
+        }
         Ok(Exit::SUCCESS)
     }
 }

@@ -24,6 +24,7 @@ impl Args {
         } else {
             context.console.remark(&format!("{task} has no sandbox to stop"));
             context.mention_other_backends(&target).await;
+            context.mention_project_here(&target, "stop").await;
         }
         Ok(Exit::SUCCESS)
     }

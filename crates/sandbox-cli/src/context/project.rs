@@ -1,6 +1,6 @@
 //! Which project a subcommand means, and its copy.
 
-use sandbox_core::{Error, ErrorKind, Result};
+use sandbox_core::{Backend, Error, ErrorKind, Result, Spec};
 use sandbox_project::{Project, ProjectCopy, Unapplied};
 
 use super::{Context, Target};
@@ -37,13 +37,23 @@ impl Context {
         if target.project.is_some() || self.named_task()?.is_some() {
             return Ok(target);
         }
-        let has_copy =
-            |here: &Target| matches!(Project::of_task(here.backend.as_ref(), &here.spec), Ok(Some(_)));
         Ok(self
             .target_here(None)
             .ok()
-            .filter(|here| !target.config.keeps_history() && has_copy(here))
+            .filter(|here| !target.config.keeps_history() && has_copy(here.backend.as_ref(), &here.spec))
             .unwrap_or(target))
+    }
+
+    /// For a `verb` that found no sandbox: `run` makes the current directory's, which is not the default task's.
+    pub async fn mention_project_here(&self, target: &Target, verb: &str) {
+        let (None, Ok(None)) = (&target.project, self.named_task()) else { return };
+        let Ok(project) = Project::find(".") else { return };
+        let (backend, spec) = (target.backend.as_ref(), target.config.spec(&project.task()));
+        if has_copy(backend, &spec) && matches!(backend.status(&spec).await, Ok(Some(_))) {
+            self.console.suggestions().set_project(".");
+            let command = self.console.suggestions().command(verb);
+            self.console.remark(&format!("this directory's project has one: use {command}"));
+        }
     }
 
     /// The copy of the target's project, which is made if there is none.
@@ -67,6 +77,10 @@ impl Context {
         let missing = || Error::new(ErrorKind::Config, "no project is set").with_hint("pass --project");
         Ok(target.project.clone().ok_or_else(missing)?.client(self.client.get()))
     }
+}
+
+fn has_copy(backend: &dyn Backend, spec: &Spec) -> bool {
+    matches!(Project::of_task(backend, spec), Ok(Some(_)))
 }
 
 impl Target {
