@@ -48,7 +48,7 @@ impl Context {
     pub async fn mention_project_here(&self, target: &Target, verb: &str) {
         let (None, Ok(None)) = (&target.project, self.named_task()) else { return };
         let Ok(project) = Project::find(".") else { return };
-        let (backend, spec) = (target.backend.as_ref(), target.config.spec(&project.task()));
+        let (backend, spec) = (target.backend.as_ref(), target.config.spec(project.task()));
         if has_copy(backend, &spec) && matches!(backend.status(&spec).await, Ok(Some(_))) {
             self.console.suggestions().set_project(".");
             let command = self.console.suggestions().command(verb);
