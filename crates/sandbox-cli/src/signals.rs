@@ -80,7 +80,7 @@ impl Signals {
         }
     }
 
-    /// Waits until there has been a signal and nobody is guard it.
+    /// Waits until there has been a signal and nobody is handling it.
     pub async fn unhandled(&self) -> Signal {
         let signal = self.first().await;
         self.handlers.closed().await;
