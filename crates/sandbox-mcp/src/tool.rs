@@ -116,7 +116,7 @@ impl Entry {
 }
 
 async fn call<T: Tool>(arguments: JsonObject, state: &ServerState) -> Result<Value> {
-    let tool: T = serde_json::from_value(arguments.into()).map_err(|cause| {
+    let tool: T = serde_path_to_error::deserialize(Value::from(arguments)).map_err(|cause| {
         let cause = crate::excerpt::head(&cause.to_string(), 500).to_owned();
         invalid(format!("the arguments are not valid: {cause}"), "see the tool's input schema")
     })?;

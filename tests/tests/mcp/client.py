@@ -257,6 +257,7 @@ async def without_an_engine():
             "wait": "number",
         }
         assert schema["required"] == ["command"]
+        assert "timeout: invalid type" in await refusal(client, "exec", command="true", timeout="soon")
         said = await refusal(client, "exec", command="true")
         assert "could not be opened" in said and "no-engine.sock" in said, said
 

@@ -74,22 +74,24 @@ pub fn read(path: &Path) -> Result<Vec<Task>> {
 
 /// Relative paths on the host start at `base`.
 fn parse(bytes: &[u8], base: &Path) -> Result<Vec<Task>, Vec<String>> {
-    let widened = from_utf16(bytes);
-    let bytes = widened.as_ref().map_or(bytes, String::as_bytes);
-    if bytes.trim_ascii_start().starts_with(b"[") && serde_json::from_slice::<IgnoredAny>(bytes).is_ok() {
+    let (text, _, is_lossy) = encoding_rs::UTF_8.decode(bytes);
+    if text.trim_start().starts_with('[') && serde_json::from_str::<IgnoredAny>(&text).is_ok() {
         // Each of its lines would be an error of its own, and none would name the cause.
         return Err(vec![
             "line 1: the file is one JSON array; `jq -c '.[]'` makes JSON Lines of it".to_owned(),
         ]);
     }
     let (mut tasks, mut errors, mut first_seen) = (Vec::new(), Vec::new(), HashMap::new());
-    for (number, line) in (1..).zip(bytes.split(|&byte| byte == b'\n')) {
+    // Within a line, JSON takes a carriage return for a space.
+    let line_end = if text.trim_end().contains('\n') { '\n' } else { '\r' };
+    for (number, line) in (1..).zip(text.split(line_end)) {
         // Files that were joined have a byte order mark on any line.
-        let line = str::from_utf8(line).map(|line| line.trim_start_matches('\u{feff}').trim());
-        let task = match line {
-            Ok("") => continue,
-            Ok(line) => task(line, base),
-            Err(_) => Err("it is not UTF-8".to_owned()),
+        let task = match line.trim_start_matches('\u{feff}').trim() {
+            "" => continue,
+            line if is_lossy && line.contains(char::REPLACEMENT_CHARACTER) => {
+                Err("it is not UTF-8".to_owned())
+            }
+            line => task(line, base),
         };
         let error = match task {
             Ok(task) => match *first_seen.entry(task.id.clone()).or_insert(number) {
@@ -106,23 +108,14 @@ fn parse(bytes: &[u8], base: &Path) -> Result<Vec<Task>, Vec<String>> {
     if errors.is_empty() { Ok(tasks) } else { Err(errors) }
 }
 
-/// Windows PowerShell's `>` writes this.
-fn from_utf16(bytes: &[u8]) -> Option<String> {
-    let unit = match bytes.first_chunk()? {
-        [0xff, 0xfe] => u16::from_le_bytes,
-        [0xfe, 0xff] => u16::from_be_bytes,
-        _ => return None,
-    };
-    let (pairs, []) = bytes.as_chunks() else { return None };
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
-}
-
 fn task(line: &str, base: &Path) -> Result<Task, String> {
     if !line.starts_with('{') {
         return Err("it is not a JSON object".to_owned());
     }
-    let fields: Fields =
-        serde_json::from_str(line).map_err(|cause| cause.to_string().replace(" line 1 ", " "))?;
+    let mut json = serde_json::Deserializer::from_str(line);
+    let describe = |cause: &dyn ToString| cause.to_string().replace(" line 1 ", " ");
+    let fields: Fields = serde_path_to_error::deserialize(&mut json).map_err(|cause| describe(&cause))?;
+    json.end().map_err(|cause| describe(&cause))?;
     let id = match fields.id {
         Value::String(id) if !id.trim().is_empty() => id,
         Value::Number(id) if !id.is_f64() => id.to_string(),
@@ -193,12 +186,22 @@ mod tests {
         let text = "\u{feff}{\"id\": 7, \"command\": [\"a\", 1], \"assignee\": \" \", \"env\": null}\r\n\r\n  \
                     {\"id\": \"日本\", \"command\": \"b\", \"assignee\": \"work\", \"timeout\": \"5m\"}";
         let wide = |unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<_>>();
-        for bytes in [text.as_bytes().to_vec(), wide(u16::to_le_bytes), wide(u16::to_be_bytes)] {
+        let returns_only = text.replace('\n', "").into_bytes();
+        for bytes in [text.as_bytes().to_vec(), wide(u16::to_le_bytes), wide(u16::to_be_bytes), returns_only]
+        {
             let tasks = parse(&bytes).unwrap();
             let read: Vec<_> =
                 tasks.iter().map(|task| (task.id.as_str(), task.assignee.as_deref())).collect();
             assert_eq!(read, [("7", None), ("日本", Some("work"))]);
         }
+    }
+
+    #[test]
+    fn an_invalid_byte_is_an_error_on_its_line_and_a_replacement_character_is_text() {
+        let errors =
+            parse(b"{\"id\": 1, \"command\": \"x\"}\n{\"id\": 2, \"command\": \"\xe9\"}").unwrap_err();
+        assert_eq!(errors, ["line 2: it is not UTF-8"]);
+        assert_eq!(parse("{\"id\": \"\u{fffd}\", \"command\": \"x\"}".as_bytes()).unwrap()[0].id, "\u{fffd}");
     }
 
     #[test]
@@ -228,6 +231,8 @@ mod tests {
             (r#"{"id": "o", "command": "x", "files": {"a": {"text": "secret"}}}"#, "must have a path"),
             (r#"{"id": "p", "command": "x", "outputs": ["a/x", "b/x"]}"#, "would be one file"),
             (r#"{"id": "q", "command": "x", "outputs": [".."]}"#, "names no file"),
+            (r#"{"id": "r", "command": "x", "image": 3}"#, "image: invalid type"),
+            (r#"{"id": "s", "command": "x"} {"id": "t", "command": "x"}"#, "trailing characters at column"),
             (r#"["k", "x"]"#, "not a JSON object"),
         ];
         let text = format!("{{\"id\": 1, \"command\": \"x\"}}\n{}", cases.map(|case| case.0).join("\n"));
