@@ -82,8 +82,8 @@ fn parse(bytes: &[u8], base: &Path) -> Result<Vec<Task>, Vec<String>> {
         ]);
     }
     let (mut tasks, mut errors, mut first_seen) = (Vec::new(), Vec::new(), HashMap::new());
-    // Within a line, JSON takes a carriage return for a space.
-    let line_end = if text.trim_end().contains('\n') { '\n' } else { '\r' };
+    // JSON allows a carriage return between values, so one ends a line only in a file with no line feed.
+    let line_end = if text.contains('\n') { '\n' } else { '\r' };
     for (number, line) in (1..).zip(text.split(line_end)) {
         // Files that were joined have a byte order mark on any line.
         let task = match line.trim_start_matches('\u{feff}').trim() {
@@ -194,6 +194,11 @@ mod tests {
                 tasks.iter().map(|task| (task.id.as_str(), task.assignee.as_deref())).collect();
             assert_eq!(read, [("7", None), ("日本", Some("work"))]);
         }
+    }
+
+    #[test]
+    fn a_carriage_return_within_a_line_is_a_space() {
+        assert_eq!(parse(b"{\"id\": 1,\r\"command\": \"x\"}\n").unwrap().len(), 1);
     }
 
     #[test]
